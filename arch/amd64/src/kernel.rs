@@ -1,0 +1,162 @@
+//! FreeBSD's trap frames, kernel frames and page tables on amd64.
+
+use crate::isa::{AMD64, I386};
+use sample_arch::{
+    Arch, Caller, Isa, KernelMemory, Mode, PageEntry, Registers, Saved, SavedState, UserContext,
+    UserFrame, Width,
+};
+
+/// The amd64 architecture.
+#[derive(Clone, Copy, Debug)]
+pub struct Amd64;
+
+/// The words of a trap frame. The module's shim checks them against the kernel's headers.
+mod slot {
+    pub const RDI: u64 = 0;
+    pub const RSI: u64 = 1;
+    pub const RDX: u64 = 2;
+    pub const RCX: u64 = 3;
+    pub const R8: u64 = 4;
+    pub const R9: u64 = 5;
+    pub const RAX: u64 = 6;
+    pub const RBX: u64 = 7;
+    pub const RBP: u64 = 8;
+    pub const R10: u64 = 9;
+    pub const R11: u64 = 10;
+    pub const R12: u64 = 11;
+    pub const R13: u64 = 12;
+    pub const R14: u64 = 13;
+    pub const R15: u64 = 14;
+    pub const RIP: u64 = 19;
+    pub const CS: u64 = 20;
+    pub const RSP: u64 = 22;
+    pub const COUNT: u64 = 24;
+}
+use slot::*;
+
+/// Each register's slot, by DWARF number.
+const AMD64_SLOTS: [u64; 16] =
+    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15];
+const I386_SLOTS: [u64; 8] = [RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI];
+/// The registers that the kernel's functions preserve.
+const PRESERVED: [u64; 6] = [RBX, RBP, R12, R13, R14, R15];
+/// The `syscall` instruction destroys rcx and r11, and the kernel does not save r10.
+const LOST_IN_SYSCALL: u32 = 1 << 2 | 1 << 10 | 1 << 11;
+
+const KERNEL_CODE: u16 = 0x20;
+const USER_CODE_32: u16 = 0x33;
+const USER_CODE_64: u16 = 0x43;
+/// A selector of the process's own descriptor table, at user privilege.
+const USER_LOCAL: u16 = 0b111;
+
+const PUSH_RBP: u8 = 0x55;
+const POP_RBP: u8 = 0x5d;
+const RET: u8 = 0xc3;
+const CALL: u8 = 0xe8;
+const JMP: u8 = 0xe9;
+/// `push rbp; mov rbp, rsp`
+const PROLOGUE: u32 = u32::from_le_bytes([PUSH_RBP, 0x48, 0x89, 0xe5]);
+/// How far into a function to look for its prologue.
+const PROLOGUE_REACH: u64 = 128;
+
+fn word(memory: &impl KernelMemory, frame: u64, slot: u64) -> Option<u64> {
+    memory.stack_word(frame.wrapping_add(slot * 8))
+}
+
+impl Arch for Amd64 {
+    const ISAS: &'static [&'static Isa] = &[&AMD64, &I386];
+    const TRAP_FRAME_BYTES: u64 = COUNT * 8;
+    const RED_ZONE_BYTES: u64 = 128;
+    // Freeing waits for a TLB shootdown, which this CPU cannot answer yet.
+    const PAGES_CAN_VANISH: bool = false;
+
+    #[inline]
+    fn saved_state(memory: &impl KernelMemory, address: u64) -> Option<SavedState> {
+        let (mode, width) = match word(memory, address, CS)? as u16 {
+            KERNEL_CODE => (Mode::Kernel, Width::Bits64),
+            USER_CODE_64 => (Mode::User, Width::Bits64),
+            USER_CODE_32 => (Mode::User, Width::Bits32),
+            selector if selector & USER_LOCAL == USER_LOCAL => (Mode::User, Width::Bits32),
+            _ => return None,
+        };
+        let [pc, sp, fp] = [RIP, RSP, RBP].map(|slot| word(memory, address, slot));
+        Some(SavedState { address, width, mode, pc: pc?, sp: sp?, fp: fp? })
+    }
+
+    #[inline]
+    fn user_registers(
+        memory: &impl KernelMemory,
+        frame: UserFrame,
+        registers: &mut Registers,
+    ) -> Option<UserContext> {
+        let state = Self::saved_state(memory, frame.address).filter(|s| s.mode == Mode::User)?;
+        let (isa, sp, slots, mask): (_, _, &[u64], _) = match state.width {
+            Width::Bits64 => (0, 7, &AMD64_SLOTS, u64::MAX),
+            Width::Bits32 => (1, 4, &I386_SLOTS, u64::from(u32::MAX)),
+        };
+        registers.pc = state.pc & mask;
+        for (number, &slot) in (0..).zip(slots) {
+            registers.set(number, word(memory, frame.address, slot)? & mask);
+        }
+        if let Saved::PreservedIn(interrupt) = frame.saved {
+            registers.retain(1 << sp);
+            for (number, slot) in (0..).zip(slots).filter(|(_, slot)| PRESERVED.contains(slot)) {
+                registers.set(number, word(memory, interrupt, *slot)? & mask);
+            }
+        } else if frame.from_syscall_stub && state.width == Width::Bits64 {
+            registers.retain(!LOST_IN_SYSCALL);
+        }
+        Some(UserContext { isa, sp: state.sp & mask, in_syscall: frame.from_syscall_stub })
+    }
+
+    #[inline]
+    fn trap_frame_address(record: u64, _saved_fp: u64) -> u64 {
+        record.wrapping_add(16)
+    }
+
+    fn frameless_caller(memory: &impl KernelMemory, state: &SavedState) -> Option<Caller> {
+        let around = memory.code(state.pc.wrapping_sub(1))?;
+        let [before, next, ..] = around.to_le_bytes();
+        let slot = if around == PROLOGUE {
+            state.sp.wrapping_add(8)
+        } else if next == RET
+            || (before, next) == (POP_RBP, JMP)
+            || memory.code(state.pc)? == PROLOGUE
+            || is_before_prologue(memory, state.pc, memory.stack_word(state.sp)?)
+        {
+            state.sp
+        } else {
+            return None;
+        };
+        Some(Caller { pc: memory.stack_word(slot)?, trap_frame: slot.wrapping_add(8) })
+    }
+
+    #[inline]
+    fn clean_address(address: u64) -> u64 {
+        address
+    }
+
+    #[inline]
+    fn page_entry(entry: u64, level: u32) -> PageEntry {
+        const VALID_AND_USER: u64 = 0b101;
+        const LARGE: u64 = 1 << 7;
+        let address = entry & 0x000f_ffff_ffff_f000;
+        match (level, entry & LARGE != 0) {
+            _ if entry & VALID_AND_USER != VALID_AND_USER => PageEntry::Absent,
+            (0, _) | (1 | 2, true) => PageEntry::Memory(address),
+            (_, true) => PageEntry::Absent,
+            (_, false) => PageEntry::Table(address),
+        }
+    }
+}
+
+/// Whether `caller` follows a call to code that reaches `pc` with no prologue on the way.
+fn is_before_prologue(memory: &impl KernelMemory, pc: u64, caller: u64) -> bool {
+    let opcode = memory.code(caller.wrapping_sub(5)).map(|code| code as u8);
+    let (Some(CALL), Some(distance)) = (opcode, memory.code(caller.wrapping_sub(4))) else {
+        return false;
+    };
+    let target = caller.wrapping_add_signed(i64::from(distance as i32));
+    pc.wrapping_sub(target) < PROLOGUE_REACH
+        && (target..pc).all(|address| memory.code(address).is_some_and(|code| code != PROLOGUE))
+}
