@@ -1,0 +1,240 @@
+//! What the engine asks of a kernel. The `repr(C)` types here are filled by the module's shim.
+
+use crate::{Heap, Tracker};
+use sample_abi::{self as abi, CpuMode};
+use sample_arch::{Arch, KernelLayout, KernelMemory, PageTables, Span, Start};
+
+/// What may be asked in any context, a timer's included.
+pub trait Machine {
+    /// The processor.
+    type Arch: Arch;
+    /// The allocator, which timers never use.
+    type Heap: Heap;
+
+    /// Nanoseconds since boot.
+    fn now(&self) -> u64;
+    /// The kernel's code.
+    fn layout(&self) -> &KernelLayout;
+    /// Reads an aligned word, if `physical` is in ordinary RAM.
+    fn ram_word(&self, physical: u64) -> Option<u64>;
+    /// Fills `out` from one page, if that is ordinary RAM.
+    fn copy_ram(&self, physical: u64, out: &mut [u8]) -> bool;
+    /// The [`abi::Mapping::object`] of the file that owns a page, or 0.
+    fn file_object(&self, physical: u64) -> u32;
+}
+
+/// A thread that cannot change while it is looked at.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct ThreadView {
+    /// All but `time` and `code_object`.
+    pub record: abi::Thread,
+    /// Its kernel stack.
+    pub kernel_stack: Span,
+    /// Where the kernel last noted its user trap frame, or 0.
+    pub user_frame: u64,
+    /// The end of its process's addresses.
+    pub user_end: u64,
+    /// Where the stack of its process's first thread can be.
+    pub main_stack: Span,
+    /// Its process's page tables.
+    pub tables: PageTables,
+}
+
+/// The thread that a timer interrupted.
+pub trait Interrupted: KernelMemory {
+    /// The thread.
+    fn view(&self) -> &ThreadView;
+    /// The interrupt's trap frame. There is none when an idle CPU catches up with its timers.
+    fn trap_frame(&self) -> Option<u64>;
+    /// What the CPU was doing.
+    fn mode(&self) -> CpuMode;
+    /// Whether this is the run's own sweeping thread.
+    fn is_sweeper(&self) -> bool;
+    /// Reads one of its page table entries.
+    fn page_entry(&self, physical: u64) -> Option<u64>;
+}
+
+/// What tells, cheaply, whether a thread has run or changed its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ThreadMark {
+    /// The thread's id.
+    pub tid: u32,
+    /// From the top: a number that rises with each context switch, 5 bits of reasons
+    /// not to run, and 3 bits of state.
+    pub stamp: u32,
+}
+
+impl ThreadMark {
+    /// The state of a thread that has not started, or has exited.
+    pub const INACTIVE: u32 = 0;
+    /// The state of a thread that is on a CPU.
+    pub const RUNNING: u32 = 4;
+
+    /// Packs a mark.
+    #[inline(always)]
+    pub const fn new(tid: u32, switches: u32, inhibitors: u32, state: u32) -> Self {
+        Self { tid, stamp: (switches << 8).wrapping_add(inhibitors << 3).wrapping_add(state) }
+    }
+
+    pub(crate) const fn state(self) -> u32 {
+        self.stamp & 7
+    }
+
+    /// Whether the thread has not left a CPU since it had `stamp`.
+    pub(crate) const fn no_switch_since(self, stamp: u32) -> bool {
+        self.stamp >> 8 == stamp >> 8
+    }
+}
+
+/// A thread that is not on a CPU.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct ParkedView {
+    /// The thread.
+    pub thread: ThreadView,
+    /// Where it resumes.
+    pub pc: u64,
+    /// Its frame pointer.
+    pub fp: u64,
+    /// What it waits for. For a pthread mutex, all but the owner.
+    pub wait: abi::Wait,
+    /// For a vnode's lock, where its file system is mounted.
+    pub mount: [u8; 128],
+}
+
+impl ParkedView {
+    pub(crate) const fn start(&self) -> Start {
+        Start::Parked { pc: self.pc, fp: self.fp }
+    }
+}
+
+/// What tells, cheaply, whether a process must be described again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct ProcessMark {
+    /// See [`abi::Thread::born`].
+    pub born: u64,
+    /// Which address space it has, or 0 while it has none that may be read.
+    pub space: u64,
+    /// See [`abi::Process::map_version`].
+    pub map_version: u32,
+    /// Its jail's id.
+    pub jail: u32,
+}
+
+/// A process.
+#[repr(C)]
+pub struct ProcessView<File> {
+    /// All but `time`, `executable`, `program` and `event`.
+    pub record: abi::Process,
+    /// Its mark at that time.
+    pub mark: ProcessMark,
+    /// Its executable.
+    pub executable: Option<File>,
+    /// How many mappings it has at most.
+    pub map_entries: u64,
+    /// Its jail's name.
+    pub jail_name: [u8; 256],
+    /// Its jail's root.
+    pub jail_root: [u8; abi::PATH_BYTES],
+}
+
+/// A process in the kernel's list.
+pub enum Listed<'a, K: Kernel + ?Sized> {
+    /// Its lock was busy.
+    Busy {
+        /// Its id.
+        pid: u32,
+        /// About how many threads it has.
+        threads: u32,
+    },
+    /// It is locked.
+    Locked {
+        /// Its id.
+        pid: u32,
+        /// The way back to it.
+        process: K::Process,
+        /// Its mark.
+        mark: ProcessMark,
+        /// Its threads.
+        threads: &'a mut dyn ThreadList<K>,
+    },
+}
+
+/// The threads of a locked process.
+pub trait ThreadList<K: Kernel + ?Sized> {
+    /// Passes over the threads that `known` says are unchanged. Gives the first that is not.
+    fn next_changed(&mut self, known: &mut crate::Known<'_, K>) -> Option<(K::Thread, ThreadMark)>;
+}
+
+/// What may be asked by a thread that can sleep. Nothing here waits for a lock that a hung
+/// process may hold.
+pub trait Kernel: Machine {
+    /// A process that may since have exited, or become another.
+    type Process: Copy;
+    /// A thread that may since have exited, or become another.
+    type Thread: Copy + PartialEq;
+    /// A file, for as long as its mapping or a [`Kernel::hold`] lasts.
+    type File: Copy + Eq + Into<u64>;
+    /// The stack of a thread that is kept from running.
+    type Stack: KernelMemory;
+
+    /// The unit in which the ages of waits are measured.
+    fn tick_ns(&self) -> u64;
+    /// Visits each process whose id is wanted. Gives `false` if the list's lock was busy.
+    fn each_process(
+        &self,
+        wanted: impl Fn(u32) -> bool,
+        visit: impl FnMut(Listed<'_, Self>),
+    ) -> bool;
+    /// A thread's mark, without any lock.
+    fn peek(&self, thread: Self::Thread) -> ThreadMark;
+    /// Calls `walk` while thread `tid` is kept from running, then finds its lock's owner.
+    /// `None` if it is running or gone, or its process is busy.
+    fn inspect(
+        &self,
+        process: Self::Process,
+        thread: Self::Thread,
+        tid: u32,
+        walk: impl FnOnce(&ParkedView, &Self::Stack),
+    ) -> Option<(ParkedView, ThreadMark)>;
+    /// Calls `describe` for process `pid`, with its executable mappings if they can be read.
+    /// The caller has the run's tracker, which keeps the process from dropping its program.
+    fn with_process<R>(
+        &self,
+        process: Self::Process,
+        pid: u32,
+        describe: impl FnOnce(&ProcessView<Self::File>, Option<&mut dyn Mappings<Self::File>>) -> R,
+    ) -> Option<R>;
+    /// Keeps a file's identity from passing to another file.
+    fn hold(&self, file: Self::File);
+    /// Ends a [`Kernel::hold`].
+    fn release(&self, file: Self::File);
+}
+
+/// The executable mappings of a process, by address.
+pub trait Mappings<File> {
+    /// The next mapping, with its file, which is valid until the next call.
+    fn next(&mut self) -> Result<Option<(abi::Mapping, Option<File>)>, Busy>;
+}
+
+/// A lock was busy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Busy;
+
+/// What a run's sweeping thread asks of its surroundings.
+pub trait Host<K: Kernel> {
+    /// The thread's own id.
+    fn own_tid(&self) -> u32;
+    /// Locks the run's tracker.
+    fn with_tracker<R>(&self, work: impl FnOnce(&mut Tracker<K>) -> R) -> R;
+    /// Sleeps until a timer or the run's owner asks for the thread, or for `ns` at most.
+    fn await_call(&self, ns: u64);
+    /// Sleeps.
+    fn pause(&self, ns: u64);
+    /// Stops the run's timers, and waits for any that is firing.
+    fn stop_timers(&self);
+    /// Tells the reader that there are records.
+    fn notify_reader(&self);
+}

@@ -1,0 +1,42 @@
+//! The decisions of the sample kernel module, apart from any kernel: schedule, rings, sweep and
+//! accounting. Nothing here can panic, and nothing that a timer reaches allocates or takes a lock.
+//!
+//! A [`Run`] is shared by its timers ([`Run::fire`]), its own thread ([`Sweeper::serve`]), the
+//! kernel's exit and exec handlers ([`Tracker::leaving`]) and read(2) ([`Reader::read`]).
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(
+    not(test),
+    deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
+
+mod files;
+mod filter;
+mod heap;
+mod kernel;
+mod reader;
+mod ring;
+mod run;
+mod schedule;
+mod settings;
+mod stacks;
+mod sweep;
+mod sweeper;
+mod table;
+mod timer;
+mod tracker;
+mod waits;
+mod writer;
+
+pub use heap::{Buffer, Heap};
+pub use kernel::*;
+pub use reader::Reader;
+pub use run::{Request, Run};
+pub use schedule::Throttle;
+pub use settings::{Limits, Refusal};
+pub use sweep::Known;
+pub use sweeper::Sweeper;
+pub use timer::Fired;
+pub use tracker::Tracker;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,209 @@
+//! The pass over all threads in each round, which finds those that changed.
+
+use crate::{
+    Host, Kernel, Limits, Listed, Run, ThreadList, ThreadMark,
+    table::{Shortcut, Table},
+    waits::{Ledger, NO_STAMP, Ran, Round, Wait, Watched},
+};
+
+/// In each round, the owners of waits are looked up again in this many entries of the table,
+const REFRESH_ENTRIES: usize = 64;
+/// but for no more than this many waits.
+const REFRESH_WAITS: usize = 8;
+
+/// The threads that the sweep knows.
+pub struct Known<'a, K: Kernel + ?Sized> {
+    table: Shortcut<'a, Watched<K>>,
+    pass: u32,
+    unchanged: usize,
+}
+
+impl<K: Kernel + ?Sized> Known<'_, K> {
+    /// Whether a thread is as it was. This is all that a thread costs while it stays parked.
+    #[inline(always)]
+    pub fn is_unchanged(&mut self, mark: ThreadMark) -> bool {
+        let entry = self.table.get(mark.tid).filter(|entry| entry.value.stamp == mark.stamp);
+        entry.map(|entry| entry.seen = self.pass).is_some()
+    }
+
+    /// A copy that a loop can keep in registers.
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Known<'_, K> {
+        Known { table: self.table.reborrow(), pass: self.pass, unchanged: 0 }
+    }
+
+    /// Counts threads for which [`Known::is_unchanged`] was true.
+    #[inline(always)]
+    pub fn count_unchanged(&mut self, threads: usize) {
+        self.unchanged += threads;
+    }
+}
+
+/// What a pass over the list of processes found.
+pub(crate) struct Pass {
+    pub whole_list: bool,
+    pub processes: usize,
+}
+
+pub(crate) struct Sweep<K: Kernel> {
+    threads: Table<Watched<K>, K::Heap>,
+    pub ledger: Ledger,
+    pass: u32,
+    seen: usize,
+    refresh_cursor: usize,
+}
+
+impl<K: Kernel> Sweep<K> {
+    pub fn new(limits: &Limits) -> Option<Self> {
+        let threads = Table::new(limits.max_threads as usize)?;
+        Some(Self { threads, ledger: Ledger::default(), pass: 0, seen: 0, refresh_cursor: 0 })
+    }
+
+    /// Describes the processes that changed and, `with_threads`, queues the threads that did.
+    pub fn list(
+        &mut self,
+        kernel: &K,
+        host: &impl Host<K>,
+        run: &Run<K::Heap>,
+        with_threads: bool,
+    ) -> Pass {
+        self.pass = self.pass.wrapping_add(1);
+        self.seen = 0;
+        let (mut processes, own_tid) = (0, host.own_tid());
+        host.with_tracker(|tracker| {
+            tracker.begin_pass();
+            let visit = |listed: Listed<'_, K>| {
+                processes += 1;
+                match listed {
+                    Listed::Locked { pid, process, mark, threads } => {
+                        tracker.saw(pid, process, mark);
+                        if with_threads {
+                            self.list_threads(process, threads, own_tid);
+                        }
+                    }
+                    // The threads that are known can be looked at without their process's lock.
+                    Listed::Busy { pid, threads } => {
+                        if !tracker.saw_busy(pid) && with_threads {
+                            self.ledger.dropped += u64::from(threads);
+                        }
+                    }
+                }
+            };
+            let whole_list = kernel.each_process(|pid| run.filter.matches(pid), visit);
+            tracker.end_pass(kernel, run, whole_list);
+            Pass { whole_list, processes }
+        })
+    }
+
+    fn list_threads(&mut self, process: K::Process, threads: &mut dyn ThreadList<K>, own_tid: u32) {
+        // The list ends after a bounded number of threads.
+        loop {
+            let mut known = Known { table: self.threads.shortcut(), pass: self.pass, unchanged: 0 };
+            let changed = threads.next_changed(&mut known);
+            self.seen += known.unchanged;
+            let Some((thread, mark)) = changed else { return };
+            let is_sampled = mark.state() != ThreadMark::INACTIVE && mark.tid != own_tid;
+            if is_sampled && self.note(process, thread, mark).is_none() {
+                self.ledger.dropped += u64::from(mark.state() != ThreadMark::RUNNING);
+            }
+        }
+    }
+
+    fn note(&mut self, process: K::Process, thread: K::Thread, mark: ThreadMark) -> Option<()> {
+        let index = self.threads.find_or_add(mark.tid)?;
+        let entry = self.threads.at(index)?;
+        entry.seen = self.pass;
+        self.seen += 1;
+        if entry.value.stamp != mark.stamp {
+            entry.value.handles = Some((process, thread));
+            self.threads.enqueue(index);
+        }
+        Some(())
+    }
+
+    /// Settles the waits of round `number`, after [`Sweep::list`].
+    pub fn settle(
+        &mut self,
+        kernel: &K,
+        host: &impl Host<K>,
+        run: &Run<K::Heap>,
+        number: u64,
+        unswept: u64,
+    ) {
+        if self.seen < self.threads.len() {
+            self.queue_unseen(kernel);
+        }
+        self.queue_those_that_ran(run, number);
+        let Self { threads, ledger, refresh_cursor, .. } = self;
+        let mut round = Round { kernel, host, run, ledger, number, unswept, pauses: 0 };
+        if round.ledger.owned != 0 {
+            queue_new_owners(threads, refresh_cursor, &round);
+        }
+        let mut any_gone = false;
+        for _ in 0..threads.len() {
+            let Some(entry) = threads.dequeue().and_then(|index| threads.at(index)) else { break };
+            round.settle(entry.id, &mut entry.value);
+            any_gone |= entry.value.handles.is_none();
+        }
+        if any_gone {
+            threads.retain(|entry| entry.value.handles.is_some() || entry.value.wait != Wait::None);
+        }
+    }
+
+    /// Those that exited, or whose process was busy.
+    fn queue_unseen(&mut self, kernel: &K) {
+        for index in 0..self.threads.len() {
+            let Some(entry) = self.threads.at(index).filter(|entry| entry.seen != self.pass) else {
+                continue;
+            };
+            let mark = entry.value.handles.map(|(_, thread)| kernel.peek(thread));
+            if mark != Some(ThreadMark { tid: entry.id, stamp: entry.value.stamp }) {
+                self.threads.enqueue(index);
+            }
+        }
+    }
+
+    fn queue_those_that_ran(&mut self, run: &Run<K::Heap>, round: u64) {
+        for (tid, later) in run.cpus.iter().flat_map(|cpu| cpu.ran_since(round)) {
+            let Some(index) = self.threads.find(tid) else { continue };
+            let entry = self.threads.at(index).filter(|entry| entry.value.ran != Ran::ThisRound);
+            if let Some(entry) = entry {
+                entry.value.ran = if later { Ran::Later } else { Ran::ThisRound };
+                self.threads.enqueue(index);
+            }
+        }
+    }
+
+    /// Tells the reader of the ends that found the ring full. Gives whether none is left.
+    pub fn tell_ends(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>) -> bool {
+        let ledger = &mut self.ledger;
+        let mut round = Round { kernel, host, run, ledger, number: 0, unswept: 0, pauses: 0 };
+        for index in 0..self.threads.len() {
+            let Some(entry) = self.threads.at(index).filter(|_| round.ledger.untold != 0) else {
+                break;
+            };
+            round.tell_end(entry.id, &mut entry.value);
+        }
+        round.ledger.untold == 0
+    }
+}
+
+fn queue_new_owners<K: Kernel>(
+    threads: &mut Table<Watched<K>, K::Heap>,
+    cursor: &mut usize,
+    round: &Round<'_, K, impl Host<K>>,
+) {
+    let mut looked_up = 0;
+    for _ in 0..REFRESH_ENTRIES.min(threads.len()) {
+        *cursor = if *cursor + 1 < threads.len() { *cursor + 1 } else { 0 };
+        let entry = threads.at(*cursor).filter(|entry| entry.value.owner.is_some());
+        let Some(entry) = entry.filter(|entry| entry.value.stamp != NO_STAMP) else { continue };
+        if round.owner_changed(entry.id, &entry.value) {
+            threads.enqueue(*cursor);
+        }
+        looked_up += 1;
+        if looked_up == REFRESH_WAITS {
+            break;
+        }
+    }
+}

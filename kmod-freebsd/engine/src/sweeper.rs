@@ -1,0 +1,168 @@
+//! The life of a run's own thread: it sweeps each round, keeps the reader told, and ends the run.
+
+use crate::{
+    Host, Kernel, Limits, Run,
+    sweep::Sweep,
+    writer::{Writer, put_at, section_room, write_plain},
+};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use sample_abi::{Counts, RecordKind, SectionKind, Sync, TimerCounts};
+use zerocopy::FromZeros;
+
+const MILLISECOND: u64 = 1_000_000;
+/// Processes are looked at this often even if rounds are longer, as probes need their mappings.
+const PASS_NS: u64 = 50 * MILLISECOND;
+/// How long a round waits for a CPU whose timer is late.
+const STRAGGLER_NS: u64 = 40 * MILLISECOND;
+/// How long the end of a run waits for one.
+const LAST_STRAGGLER_NS: u64 = 2000 * MILLISECOND;
+const NOTIFY_NS: u64 = 100 * MILLISECOND;
+const COUNTS_NS: u64 = 500 * MILLISECOND;
+const MAX_REST_NS: u64 = 500 * MILLISECOND;
+
+/// The state of a run's own thread.
+pub struct Sweeper<K: Kernel> {
+    sweep: Sweep<K>,
+    /// How many rounds are complete.
+    rounds: u64,
+    missed_rounds: u64,
+    targets_gone: bool,
+    /// When these were last done, in the run's time.
+    passed: u64,
+    notified: u64,
+    counted: u64,
+}
+
+impl<K: Kernel> Sweeper<K> {
+    /// A sweeper that knows of no thread.
+    pub fn new(limits: &Limits) -> Option<Self> {
+        Some(Self {
+            sweep: Sweep::new(limits)?,
+            rounds: 0,
+            missed_rounds: 0,
+            targets_gone: false,
+            passed: 0,
+            notified: 0,
+            counted: 0,
+        })
+    }
+
+    /// Serves the run until its last record is written, or it is abandoned.
+    pub fn serve(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>) {
+        let mut rest_until = 0;
+        while !self.is_over(run, run.time(kernel.now())) {
+            host.await_call(PASS_NS);
+            let mut began = run.time(kernel.now());
+            if began < rest_until {
+                host.pause(rest_until - began);
+                began = run.time(kernel.now());
+            }
+            let ended = self.step(kernel, host, run, began);
+            // This thread outranks every program, so it must leave them a share of its CPU.
+            rest_until = ended + (ended.saturating_sub(began) / 2).min(MAX_REST_NS);
+        }
+        self.finish(kernel, host, run);
+    }
+
+    fn is_over(&self, run: &Run<K::Heap>, time: u64) -> bool {
+        let end = run.rounds.deadline(run.rounds.slots).saturating_add(LAST_STRAGGLER_NS);
+        self.targets_gone
+            || run.stopping.load(Relaxed)
+            || run.live_timers.load(Acquire) == 0
+            || time > end
+    }
+
+    /// Does what is due at `time`. Gives the time when that is done.
+    fn step(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>, time: u64) -> u64 {
+        let mut rounds = run.rounds_ready.load(Acquire);
+        if time > run.rounds.deadline(self.rounds).saturating_add(STRAGGLER_NS) {
+            rounds = rounds.max(run.rounds_begun());
+        }
+        if rounds > self.rounds || time >= self.passed + PASS_NS {
+            self.pass(kernel, host, run, time, rounds);
+        }
+        if time >= self.counted + COUNTS_NS && self.write_counts(kernel, run) {
+            self.counted = time;
+        }
+        if time >= self.notified + NOTIFY_NS || run.rings().any(|ring| ring.is_filling()) {
+            self.notified = time;
+            host.notify_reader();
+        }
+        run.time(kernel.now())
+    }
+
+    /// Looks at every process and, if `rounds` is more than are complete, at every thread.
+    fn pass(
+        &mut self,
+        kernel: &K,
+        host: &impl Host<K>,
+        run: &Run<K::Heap>,
+        time: u64,
+        rounds: u64,
+    ) {
+        let new_round = rounds > self.rounds;
+        let pass = self.sweep.list(kernel, host, run, new_round);
+        self.passed = time;
+        self.targets_gone = run.filter.ends_with_targets && pass.whole_list && pass.processes == 0;
+        if new_round {
+            self.sweep.settle(kernel, host, run, rounds - 1, self.rounds);
+            self.missed_rounds += rounds - self.rounds - u64::from(pass.whole_list);
+            self.rounds = rounds;
+        }
+        // The reader takes a sync to mean that every wait without an end goes on.
+        if self.sweep.tell_ends(kernel, host, run) {
+            write_plain(&run.waits, RecordKind::SYNC, &Sync { time, rounds: self.rounds });
+        }
+    }
+
+    fn finish(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>) {
+        let time = run.time(kernel.now());
+        run.stop();
+        host.stop_timers();
+        run.timers.iter().for_each(|timer| timer.skip_to(timer.schedule.due(time)));
+        if !run.abandoned.load(Relaxed) {
+            self.pass(kernel, host, run, run.time(kernel.now()), run.rounds_begun());
+        }
+        let end = Sync { time: run.time(kernel.now()), rounds: self.rounds };
+        let mut counted = false;
+        // A reader that has stalled gets the last records when it comes back, or closes the device.
+        while !run.abandoned.load(Relaxed) {
+            counted = counted
+                || self.sweep.tell_ends(kernel, host, run) && self.write_counts(kernel, run);
+            if counted && write_plain(&run.waits, RecordKind::END, &end) {
+                break;
+            }
+            host.notify_reader();
+            host.await_call(PASS_NS);
+        }
+        run.finished.store(true, Release);
+        host.notify_reader();
+    }
+
+    fn write_counts(&self, kernel: &K, run: &Run<K::Heap>) -> bool {
+        let probes = run.probes.max(1);
+        let room = section_room(probes * size_of::<TimerCounts>());
+        let Some(mut record) = Writer::new(&run.waits, room) else { return false };
+        record.section(SectionKind::TIMERS, |out| {
+            // A probe's timers are next to each other, in the order of the probes.
+            let mut timers = run.timers.iter().filter(|timer| timer.probe.is_some()).peekable();
+            (0..probes).fold(0, |bytes, probe| {
+                let mut total = TimerCounts::new_zeroed();
+                while let Some(timer) = timers.next_if(|timer| timer.probe == Some(probe as u16)) {
+                    timer.add_counts_to(&mut total);
+                }
+                bytes + put_at(out, bytes, &total)
+            })
+        });
+        let counts = Counts {
+            time: run.time(kernel.now()),
+            rounds: self.rounds,
+            missed_rounds: self.missed_rounds,
+            waits_kept: self.sweep.ledger.kept(self.rounds),
+            waits_dropped: self.sweep.ledger.dropped,
+            events_dropped: run.events_dropped.load(Relaxed),
+        };
+        record.commit(RecordKind::COUNTS, &counts);
+        true
+    }
+}

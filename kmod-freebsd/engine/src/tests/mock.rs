@@ -1,0 +1,219 @@
+//! A kernel with one CPU and one process, whose threads follow a script.
+
+use crate::*;
+use sample_abi::{self as abi, CpuMode, ThreadFlags, WaitFlags};
+use sample_arch::{KernelLayout, KernelMemory, PageTables, Span};
+use sample_arch_amd64::Amd64;
+use std::{
+    alloc::Layout,
+    cell::{Cell, RefCell},
+    ptr::NonNull,
+};
+use zerocopy::FromZeros;
+
+pub const PID: u32 = 7;
+pub const FIRST_TID: u32 = 100;
+const IDLE_TID: u32 = 99;
+const SLEEPING: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Absent,
+    Running,
+    /// It has slept on this channel since this time.
+    Asleep(u64, u64),
+}
+
+#[derive(Clone, Copy)]
+pub struct Thread {
+    pub state: State,
+    pub switches: u32,
+}
+
+#[derive(Default)]
+pub struct Mock {
+    pub now: Cell<u64>,
+    pub threads: RefCell<Vec<Thread>>,
+    pub process_is_busy: Cell<bool>,
+    pub inspections: Cell<usize>,
+    /// How far each look at the clock moves it on.
+    pub clock_cost: Cell<u64>,
+    layout: KernelLayout,
+}
+
+// SAFETY: it is the global allocator.
+unsafe impl Heap for Mock {
+    fn allocate(layout: Layout, _: bool) -> Option<NonNull<u8>> {
+        // SAFETY: the size is not zero.
+        NonNull::new(unsafe { std::alloc::alloc(layout) })
+    }
+
+    unsafe fn free(memory: NonNull<u8>, layout: Layout) {
+        // SAFETY: the caller had it from `allocate`.
+        unsafe { std::alloc::dealloc(memory.as_ptr(), layout) }
+    }
+}
+
+impl Machine for Mock {
+    type Arch = Amd64;
+    type Heap = Self;
+
+    fn now(&self) -> u64 {
+        self.now.replace(self.now.get() + self.clock_cost.get())
+    }
+    fn layout(&self) -> &KernelLayout {
+        &self.layout
+    }
+    fn ram_word(&self, _: u64) -> Option<u64> {
+        None
+    }
+    fn copy_ram(&self, _: u64, _: &mut [u8]) -> bool {
+        false
+    }
+    fn file_object(&self, _: u64) -> u32 {
+        0
+    }
+}
+
+/// A thread with no stacks.
+pub struct Seen(ThreadView);
+
+impl Seen {
+    fn new(pid: u32, tid: u32) -> Self {
+        Self(ThreadView {
+            record: abi::Thread {
+                pid,
+                tid,
+                flags: ThreadFlags::NO_USER,
+                ..FromZeros::new_zeroed()
+            },
+            kernel_stack: Span::default(),
+            user_frame: 0,
+            user_end: 0,
+            main_stack: Span::default(),
+            tables: PageTables::default(),
+        })
+    }
+}
+
+impl KernelMemory for Seen {
+    fn stack_word(&self, _: u64) -> Option<u64> {
+        None
+    }
+    fn code(&self, _: u64) -> Option<u32> {
+        None
+    }
+}
+
+impl Interrupted for Seen {
+    fn view(&self) -> &ThreadView {
+        &self.0
+    }
+    fn trap_frame(&self) -> Option<u64> {
+        None
+    }
+    fn mode(&self) -> CpuMode {
+        CpuMode::SYSTEM
+    }
+    fn is_sweeper(&self) -> bool {
+        false
+    }
+    fn page_entry(&self, _: u64) -> Option<u64> {
+        None
+    }
+}
+
+impl Mock {
+    pub fn current(&self) -> Seen {
+        let running =
+            self.threads.borrow().iter().position(|thread| thread.state == State::Running);
+        running.map_or(Seen::new(0, IDLE_TID), |index| Seen::new(PID, FIRST_TID + index as u32))
+    }
+}
+
+struct Threads<'a>(&'a Mock, std::ops::Range<usize>);
+
+impl ThreadList<Mock> for Threads<'_> {
+    fn next_changed(&mut self, known: &mut Known<'_, Mock>) -> Option<(usize, ThreadMark)> {
+        let marks = self.1.by_ref().map(|index| (index, self.0.peek(index)));
+        marks.filter(|(_, mark)| mark.state() != ThreadMark::INACTIVE).find(|&(_, mark)| {
+            let unchanged = known.is_unchanged(mark);
+            known.count_unchanged(unchanged.into());
+            !unchanged
+        })
+    }
+}
+
+impl Kernel for Mock {
+    type Process = ();
+    type Thread = usize;
+    type File = u64;
+    type Stack = Seen;
+
+    fn tick_ns(&self) -> u64 {
+        0
+    }
+
+    fn each_process(
+        &self,
+        wanted: impl Fn(u32) -> bool,
+        mut visit: impl FnMut(Listed<'_, Self>),
+    ) -> bool {
+        let count = self.threads.borrow().len();
+        if wanted(PID) && self.process_is_busy.get() {
+            visit(Listed::Busy { pid: PID, threads: count as u32 });
+        } else if wanted(PID) {
+            let threads = &mut Threads(self, 0..count);
+            visit(Listed::Locked { pid: PID, process: (), mark: ProcessMark::default(), threads });
+        }
+        true
+    }
+
+    fn peek(&self, index: usize) -> ThreadMark {
+        let thread = self.threads.borrow()[index];
+        let state = match thread.state {
+            State::Absent => ThreadMark::INACTIVE,
+            State::Running => ThreadMark::RUNNING,
+            State::Asleep(..) => SLEEPING,
+        };
+        ThreadMark::new(FIRST_TID + index as u32, thread.switches, 0, state)
+    }
+
+    fn inspect(
+        &self,
+        (): (),
+        index: usize,
+        tid: u32,
+        walk: impl FnOnce(&ParkedView, &Seen),
+    ) -> Option<(ParkedView, ThreadMark)> {
+        let State::Asleep(channel, since) = self.threads.borrow()[index].state else { return None };
+        (!self.process_is_busy.get()).then_some(())?;
+        self.inspections.set(self.inspections.get() + 1);
+        let (seen, waited_ns) = (Seen::new(PID, tid), self.now.get() - since);
+        let wait =
+            abi::Wait { channel, waited_ns, flags: WaitFlags::HAS_AGE, ..FromZeros::new_zeroed() };
+        let view = ParkedView { thread: seen.0, pc: 0, fp: 0, wait, mount: [0; 128] };
+        walk(&view, &seen);
+        Some((view, self.peek(index)))
+    }
+
+    fn with_process<R>(
+        &self,
+        (): (),
+        pid: u32,
+        describe: impl FnOnce(&ProcessView<u64>, Option<&mut dyn Mappings<u64>>) -> R,
+    ) -> Option<R> {
+        let view = ProcessView {
+            record: abi::Process { pid, ..FromZeros::new_zeroed() },
+            mark: ProcessMark::default(),
+            executable: None,
+            map_entries: 0,
+            jail_name: [0; 256],
+            jail_root: [0; abi::PATH_BYTES],
+        };
+        Some(describe(&view, None))
+    }
+
+    fn hold(&self, _: u64) {}
+    fn release(&self, _: u64) {}
+}

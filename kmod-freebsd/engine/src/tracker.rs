@@ -1,0 +1,228 @@
+//! Describes each sampled process when it is new, when its mappings change, and as it goes.
+
+use crate::{
+    Busy, Kernel, Limits, Mappings, ProcessMark, ProcessView, Run,
+    files::Files,
+    schedule::scatter,
+    table::Table,
+    writer::{Writer, put_at, section_room, write_plain},
+};
+use core::sync::atomic::Ordering::Relaxed;
+use sample_abi::{
+    Mapping, PATH_BYTES, Process, ProcessEvent, ProcessFlags, RecordKind, SectionKind,
+};
+use zerocopy::FromZeros;
+
+/// The most executable mappings of one process. The rest are left out.
+const MAX_MAPPINGS: u64 = 16_384;
+
+#[derive(Clone, Copy)]
+struct Tracked<Handle> {
+    process: Option<Handle>,
+    born: u64,
+    /// The mark that it had when it was last described in full.
+    described: Option<ProcessMark>,
+    /// 0 until it is first described, and again after an exec.
+    program: u32,
+    /// Of the mappings that were last written.
+    digest: u64,
+}
+
+impl<Handle> Default for Tracked<Handle> {
+    fn default() -> Self {
+        Self { process: None, born: 0, described: None, program: 0, digest: 0 }
+    }
+}
+
+/// What a run knows of processes and their files. The sweep and the kernel's exit and exec
+/// handlers share it under a lock.
+pub struct Tracker<K: Kernel> {
+    processes: Table<Tracked<K::Process>, K::Heap>,
+    files: Files<K>,
+    programs: u32,
+    pass: u32,
+    seen: usize,
+}
+
+impl<K: Kernel> Tracker<K> {
+    /// A tracker that knows of no process.
+    pub fn new(limits: &Limits) -> Option<Self> {
+        let processes = Table::new(limits.max_threads as usize)?;
+        Some(Self { processes, files: Files::new()?, programs: 0, pass: 0, seen: 0 })
+    }
+
+    /// The file with this number, if it is still held.
+    pub fn file(&self, number: u64) -> Option<K::File> {
+        self.files.get(number)
+    }
+
+    /// Lets go of every file. This must be done before the tracker is dropped.
+    pub fn release_files(&mut self, kernel: &K) {
+        self.files.release_all(kernel);
+    }
+
+    /// Describes the calling process, which is about to drop its program.
+    pub fn leaving(
+        &mut self,
+        kernel: &K,
+        run: &Run<K::Heap>,
+        process: K::Process,
+        pid: u32,
+        event: ProcessEvent,
+    ) {
+        let index = self.processes.find_or_add(pid);
+        let entry = index.and_then(|index| self.processes.at(index));
+        if let Some(entry) = entry {
+            entry.value.process = Some(process);
+        }
+        if index.and_then(|index| self.describe(kernel, run, index, event)).is_none() {
+            run.events_dropped.fetch_add(1, Relaxed);
+        }
+        let entry = index.and_then(|index| self.processes.at(index));
+        if let Some(entry) = entry.filter(|_| event == ProcessEvent::EXEC) {
+            entry.value =
+                Tracked { process: Some(process), born: entry.value.born, ..Tracked::default() };
+        }
+    }
+
+    pub(crate) fn begin_pass(&mut self) {
+        self.pass = self.pass.wrapping_add(1).max(1);
+        self.seen = 0;
+    }
+
+    /// Notes a process whose lock was busy. Gives whether it has been seen before.
+    pub(crate) fn saw_busy(&mut self, pid: u32) -> bool {
+        let Some(entry) = self.processes.find(pid).and_then(|index| self.processes.at(index))
+        else {
+            return false;
+        };
+        entry.seen = self.pass;
+        self.seen += 1;
+        true
+    }
+
+    #[inline]
+    pub(crate) fn saw(&mut self, pid: u32, process: K::Process, mark: ProcessMark) {
+        let Some(index) = self.processes.find_or_add(pid) else { return };
+        let Some(entry) = self.processes.at(index) else { return };
+        entry.seen = self.pass;
+        self.seen += 1;
+        if entry.value.described != Some(mark) {
+            entry.value.process = Some(process);
+            self.processes.enqueue(index);
+        }
+    }
+
+    /// Describes the processes that changed. After a whole list, also tells of those that are gone.
+    pub(crate) fn end_pass(&mut self, kernel: &K, run: &Run<K::Heap>, whole_list: bool) {
+        for _ in 0..self.processes.len() {
+            let Some(index) = self.processes.dequeue() else { break };
+            // One that cannot be described now is found changed again in the next pass.
+            self.describe(kernel, run, index, ProcessEvent::SEEN);
+        }
+        if whole_list && self.seen < self.processes.len() {
+            let (pass, time) = (self.pass, run.time(kernel.now()));
+            self.processes.retain(|entry| {
+                let Tracked { born, program, .. } = entry.value;
+                let event = ProcessEvent::GONE;
+                let gone = || Process {
+                    time,
+                    born,
+                    pid: entry.id,
+                    program,
+                    event,
+                    ..Process::new_zeroed()
+                };
+                entry.seen == pass || !write_plain(&run.events, RecordKind::PROCESS, &gone())
+            });
+        }
+    }
+
+    fn describe(
+        &mut self,
+        kernel: &K,
+        run: &Run<K::Heap>,
+        index: usize,
+        event: ProcessEvent,
+    ) -> Option<()> {
+        let Self { processes, files, programs, .. } = self;
+        let entry = processes.at(index)?;
+        let process = entry.value.process?;
+        entry.value = kernel.with_process(process, entry.id, |view, mappings| {
+            let mut tracked = entry.value;
+            if tracked.born != view.record.born || tracked.program == 0 {
+                *programs = programs.wrapping_add(1).max(1);
+                let (born, program) = (view.record.born, *programs);
+                tracked = Tracked { process: Some(process), born, program, ..Tracked::default() };
+            } else if mappings.is_none() && view.mark.space != 0 && event == ProcessEvent::SEEN {
+                // Its map is locked, and there is nothing new to tell until that ends.
+                return Some(tracked);
+            }
+            Description { kernel, run, files, view }.write(tracked, mappings, event)
+        })??;
+        Some(())
+    }
+}
+
+struct Description<'a, K: Kernel> {
+    kernel: &'a K,
+    run: &'a Run<K::Heap>,
+    files: &'a mut Files<K>,
+    view: &'a ProcessView<K::File>,
+}
+
+impl<K: Kernel> Description<'_, K> {
+    /// Gives what is known of the process once the record is written.
+    fn write(
+        mut self,
+        mut tracked: Tracked<K::Process>,
+        mappings: Option<&mut dyn Mappings<K::File>>,
+        event: ProcessEvent,
+    ) -> Option<Tracked<K::Process>> {
+        let Self { kernel, run, view, .. } = self;
+        let fits = run.events.capacity() / 4 / size_of::<Mapping>() as u64;
+        let most = view.map_entries.min(MAX_MAPPINGS).min(fits) as usize;
+        let room = section_room(most * size_of::<Mapping>()) + 2 * section_room(PATH_BYTES);
+        let mut record = Writer::new(&run.events, room)?;
+        let mut mapped = false;
+        if let Some(mappings) = mappings {
+            record.section(SectionKind::MAPPINGS, |out| {
+                let Ok((bytes, digest)) = self.copy_mappings(mappings, most, out) else { return 0 };
+                mapped = true;
+                if core::mem::replace(&mut tracked.digest, digest) == digest { 0 } else { bytes }
+            });
+        }
+        record.text(SectionKind::JAIL_NAME, &view.jail_name);
+        record.text(SectionKind::PATH, &view.jail_root);
+        let mut process = Process {
+            time: run.time(kernel.now()),
+            executable: self.files.number(kernel, view.executable),
+            program: tracked.program,
+            event,
+            ..view.record
+        };
+        process.flags.set(ProcessFlags::MAPPED, mapped);
+        record.commit(RecordKind::PROCESS, &process);
+        tracked.described = (mapped || view.mark.space == 0).then_some(view.mark);
+        Some(tracked)
+    }
+
+    /// Gives their size and a digest of them.
+    fn copy_mappings(
+        &mut self,
+        mappings: &mut dyn Mappings<K::File>,
+        most: usize,
+        out: &mut [u8],
+    ) -> Result<(usize, u64), Busy> {
+        let (mut bytes, mut digest) = (0, 1);
+        for _ in 0..most {
+            let Some((mut mapping, file)) = mappings.next()? else { break };
+            mapping.file = self.files.number(self.kernel, file);
+            bytes += put_at(out, bytes, &mapping);
+            for word in [mapping.start, mapping.end, mapping.offset, mapping.file] {
+                digest = scatter(digest ^ word);
+            }
+        }
+        Ok((bytes, digest))
+    }
+}

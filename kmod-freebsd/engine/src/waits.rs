@@ -1,0 +1,257 @@
+//! Opens and ends the waits of threads that have changed, and keeps their count exact.
+
+use crate::{
+    Host, Kernel, ParkedView, Run, ThreadMark,
+    stacks::{Stacks, UserMemory, stacks_room},
+    writer::{Writer, section_room, write_plain},
+};
+use core::sync::atomic::Ordering::Relaxed;
+use sample_abi::{RecordKind, Resource, SectionKind, Thread, WaitEnded, WaitFlags, Waiting};
+use zerocopy::FromZeros;
+
+/// No mark has this stamp, so a thread that has it is looked at in every round.
+pub(crate) const NO_STAMP: u32 = u32::MAX;
+/// How often to try for a thread that keeps waking, or whose process is busy.
+const ATTEMPTS: usize = 3;
+/// The sweep waits for a reader that is making room, for this many pauses in a round.
+const PATIENCE: u32 = 2000;
+const PAUSE_NS: u64 = 1_000_000;
+/// The bit of a pthread mutex's word that says it has waiters.
+const CONTESTED: u32 = 1 << 31;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    None,
+    /// The reader counts it from this round on.
+    Open(u64),
+    /// It ended before this round, but the ring had no room to say so.
+    Ended(u64),
+}
+
+/// Where a thread was at the deadlines of the timers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ran {
+    No,
+    /// It was on a CPU at this round's deadline, so the timer has counted it.
+    ThisRound,
+    /// It has been on a CPU in a later round, so its wait is too new for this one.
+    Later,
+}
+
+/// What the sweep remembers of a thread.
+pub(crate) struct Watched<K: Kernel + ?Sized> {
+    pub stamp: u32,
+    /// For a wait whose owner can change, the owner's id.
+    pub owner: Option<u32>,
+    pub handles: Option<(K::Process, K::Thread)>,
+    pub wait: Wait,
+    pub ran: Ran,
+}
+
+impl<K: Kernel> Clone for Watched<K> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K: Kernel> Copy for Watched<K> {}
+
+impl<K: Kernel> Default for Watched<K> {
+    fn default() -> Self {
+        Self { stamp: NO_STAMP, owner: None, handles: None, wait: Wait::None, ran: Ran::No }
+    }
+}
+
+/// Thread samples: one for each waiting thread in each round.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    ended: u64,
+    open: u64,
+    sum_of_first_rounds: u64,
+    pub dropped: u64,
+    /// Waits whose end the reader has not been told.
+    pub untold: u64,
+    /// Open waits whose owner can change.
+    pub owned: u64,
+    /// Where the reader was when the sweep last gave up on it.
+    reader_stalled_at: Option<u64>,
+}
+
+impl Ledger {
+    pub fn kept(&self, rounds: u64) -> u64 {
+        let open = self.open.wrapping_mul(rounds).wrapping_sub(self.sum_of_first_rounds);
+        self.ended.wrapping_add(open)
+    }
+}
+
+/// The work of one round on the threads that changed.
+pub(crate) struct Round<'a, K: Kernel, H> {
+    pub kernel: &'a K,
+    pub host: &'a H,
+    pub run: &'a Run<K::Heap>,
+    pub ledger: &'a mut Ledger,
+    pub number: u64,
+    /// The first round that has not been swept: this one, unless some were missed.
+    pub unswept: u64,
+    pub pauses: u32,
+}
+
+impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
+    /// Brings a thread's wait up to date. A thread that is gone is left without handles.
+    pub fn settle(&mut self, tid: u32, thread: &mut Watched<K>) {
+        let ran = core::mem::replace(&mut thread.ran, Ran::No);
+        let mark = thread.handles.map(|(_, handle)| self.kernel.peek(handle));
+        let mark = mark.filter(|mark| mark.tid == tid && mark.state() != ThreadMark::INACTIVE);
+        let same_wait = mark.is_some_and(|mark| mark.no_switch_since(thread.stamp))
+            && matches!(thread.wait, Wait::Open(_));
+        let running = mark.is_some_and(|mark| mark.state() == ThreadMark::RUNNING);
+        // It got its CPU after the deadline, so it was still waiting then.
+        let just_woke =
+            same_wait && running && ran != Ran::ThisRound && self.unswept == self.number;
+        let end = match () {
+            () if just_woke => self.number + 1,
+            () if same_wait && !running => self.number,
+            () => self.unswept,
+        };
+        self.end_wait(tid, thread, end);
+        if mark.is_none() {
+            thread.handles = None;
+        } else if ran != Ran::ThisRound && !just_woke {
+            let can_open = ran == Ran::No && !running && thread.wait == Wait::None;
+            if !(can_open && (0..ATTEMPTS).any(|_| self.open_wait(tid, thread, end).is_some())) {
+                self.ledger.dropped += 1;
+            }
+        }
+    }
+
+    /// Ends an open wait before round `end`, and tells the reader if there is room.
+    fn end_wait(&mut self, tid: u32, thread: &mut Watched<K>, end: u64) {
+        thread.stamp = NO_STAMP;
+        if let Wait::Open(first) = thread.wait {
+            self.ledger.open -= 1;
+            self.ledger.sum_of_first_rounds = self.ledger.sum_of_first_rounds.wrapping_sub(first);
+            self.ledger.ended += end.saturating_sub(first);
+            self.ledger.owned -= u64::from(thread.owner.take().is_some());
+            self.ledger.untold += 1;
+            thread.wait = Wait::Ended(end);
+        }
+        self.tell_end(tid, thread);
+    }
+
+    pub fn tell_end(&mut self, tid: u32, thread: &mut Watched<K>) {
+        let Wait::Ended(end_round) = thread.wait else { return };
+        let Self { kernel, run, .. } = *self;
+        let record = WaitEnded { time: run.time(kernel.now()), end_round, tid, reserved: 0 };
+        let write = || write_plain(&run.waits, RecordKind::WAIT_ENDED, &record).then_some(());
+        if self.with_room(write).is_some() {
+            self.ledger.untold -= 1;
+            thread.wait = Wait::None;
+        }
+    }
+
+    /// Tries `write` until it finds room. It holds no lock meanwhile.
+    fn with_room<T>(&mut self, write: impl Fn() -> Option<T>) -> Option<T> {
+        for _ in 0..=PATIENCE {
+            if let Some(written) = write() {
+                return Some(written);
+            }
+            let stalled = self.ledger.reader_stalled_at == Some(self.run.waits.tail());
+            if stalled || self.pauses >= PATIENCE || self.run.abandoned.load(Relaxed) {
+                break;
+            }
+            self.pauses += 1;
+            self.host.notify_reader();
+            self.host.pause(PAUSE_NS);
+        }
+        self.ledger.reader_stalled_at = Some(self.run.waits.tail());
+        None
+    }
+
+    fn open_wait(&mut self, tid: u32, thread: &mut Watched<K>, earliest: u64) -> Option<()> {
+        let Self { kernel, run, .. } = *self;
+        let (process, handle) = thread.handles?;
+        let room = stacks_room(run.stack_bytes) + section_room(size_of::<ParkedView>());
+        let mut record = self.with_room(|| Writer::new(&run.waits, room))?;
+        let mut seen = Thread::new_zeroed();
+        let mut stacks = Stacks { machine: kernel, record: &mut record, thread: &mut seen };
+        let mut user = None;
+        let time = run.time(kernel.now());
+        let (mut parked, mark) = kernel.inspect(process, handle, tid, |parked, stack| {
+            *stacks.thread = Thread { time, ..parked.thread.record };
+            user = stacks.add_kernel(&parked.thread, stack, parked.start(), run.stack_bytes);
+        })?;
+        if !user.is_some_and(|user| user.in_syscall) {
+            // It is of the last call that the thread made.
+            parked.wait.syscall.fill(0);
+        }
+        if let Some(user) = user {
+            stacks.add_user(user, &user_memory(kernel, &parked));
+            find_mutex_owner(kernel, &mut parked);
+            // Had it run, the copy could be of another stack or another program.
+            core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
+            let after = kernel.peek(handle);
+            (after.no_switch_since(mark.stamp) && after.state() != ThreadMark::RUNNING)
+                .then_some(())?;
+        }
+        let first_round = self.first_round(&parked, time, earliest)?;
+        record.text(SectionKind::MOUNT, &parked.mount);
+        record
+            .commit(RecordKind::WAITING, &Waiting { thread: seen, first_round, wait: parked.wait });
+
+        thread.stamp = mark.stamp;
+        thread.wait = Wait::Open(first_round);
+        thread.owner = has_changing_owner(parked.wait.resource).then_some(parked.wait.owner_tid);
+        self.ledger.open += 1;
+        self.ledger.owned += u64::from(thread.owner.is_some());
+        self.ledger.sum_of_first_rounds = self.ledger.sum_of_first_rounds.wrapping_add(first_round);
+        Some(())
+    }
+
+    /// A wait also counts in the missed rounds that its age covers. One that began after the
+    /// next round's deadline belongs to a later round.
+    fn first_round(&self, parked: &ParkedView, time: u64, earliest: u64) -> Option<u64> {
+        if !parked.wait.flags.contains(WaitFlags::HAS_AGE) {
+            return Some(self.number);
+        }
+        let (age, tick, rounds) = (parked.wait.waited_ns, self.kernel.tick_ns(), &self.run.rounds);
+        if rounds.due(time.saturating_sub(age.saturating_add(tick))) > self.number + 1 {
+            return None;
+        }
+        let began_by = time.checked_sub(age.saturating_sub(tick));
+        Some(began_by.map_or(0, |began| rounds.due(began)).max(earliest).min(self.number))
+    }
+
+    /// Whether a thread's lock has passed to another owner.
+    pub fn owner_changed(&self, tid: u32, thread: &Watched<K>) -> bool {
+        let Some(((process, handle), owner)) = thread.handles.zip(thread.owner) else {
+            return false;
+        };
+        self.kernel.inspect(process, handle, tid, |_, _| ()).is_some_and(|(mut parked, _)| {
+            find_mutex_owner(self.kernel, &mut parked);
+            parked.wait.owner_tid != owner
+        })
+    }
+}
+
+fn has_changing_owner(resource: Resource) -> bool {
+    use Resource as R;
+    matches!(resource, R::MUTEX | R::RWLOCK | R::SX | R::LOCKMGR | R::PTHREAD_MUTEX)
+}
+
+fn user_memory<'a, K: Kernel>(
+    machine: &'a K,
+    parked: &'a ParkedView,
+) -> UserMemory<'a, K, impl Fn(u64) -> Option<u64>> {
+    let read_entry = |physical| machine.ram_word(physical);
+    UserMemory { machine, view: &parked.thread, read_entry, pages_can_vanish: true }
+}
+
+fn find_mutex_owner<K: Kernel>(kernel: &K, parked: &mut ParkedView) {
+    if parked.wait.resource == Resource::PTHREAD_MUTEX {
+        let (mut word, address) = ([0; 4], parked.wait.lock);
+        if user_memory(kernel, parked).copy_run(address, address.saturating_add(4), &mut word) == 4
+        {
+            parked.wait.owner_tid = u32::from_ne_bytes(word) & !CONTESTED;
+        }
+    }
+}

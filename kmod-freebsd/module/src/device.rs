@@ -1,0 +1,117 @@
+//! What the shim calls for ioctl(2), read(2), poll(2) and close(2) on `/dev/sample`.
+
+use crate::{
+    ffi::{self, Host, Lock, Uio, errno},
+    locks::interruptibly,
+    runs,
+    session::{Session, limits},
+};
+use core::ptr::NonNull;
+use sample_abi::{
+    FileFlags, IOCTL_INFO, IOCTL_NAME_FILE, IOCTL_START, IOCTL_STOP, Info, NameFile, Start, VERSION,
+};
+use sample_engine::Kernel;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
+
+/// Where an ioctl's number holds the size of its argument.
+const SIZE_SHIFT: u32 = 16;
+const SIZE_MASK: u64 = 0x1fff;
+
+/// # Safety
+///
+/// `data` must be the kernel's copy of the argument, of the size that `command` gives.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sample_ioctl(host: Host, command: u64, data: NonNull<u8>) -> i32 {
+    let argument = || {
+        let size = (command >> SIZE_SHIFT & SIZE_MASK) as usize;
+        // SAFETY: the caller vouches for the size, and only one arm below takes the slice.
+        unsafe { core::slice::from_raw_parts_mut(data.as_ptr(), size) }
+    };
+    let result = match command {
+        IOCTL_INFO => typed(argument()).map(|info| *info = module_info()),
+        IOCTL_START => typed::<Start>(argument()).and_then(|start| {
+            interruptibly(host, Lock::Descriptor, || Session::start(host, start))?
+        }),
+        IOCTL_STOP => stop(host),
+        IOCTL_NAME_FILE => typed(argument()).and_then(name_file),
+        _ => Err(errno::ENOTTY),
+    };
+    result.err().unwrap_or(0)
+}
+
+fn typed<T: FromBytes + IntoBytes + Immutable + KnownLayout>(
+    bytes: &mut [u8],
+) -> Result<&mut T, i32> {
+    T::mut_from_bytes(bytes).map_err(|_| errno::EINVAL)
+}
+
+fn stop(host: Host) -> Result<(), i32> {
+    let session = ffi::sk_session(host).ok_or(errno::EINVAL)?;
+    // SAFETY: a session lasts until its descriptor is closed, which waits for this call.
+    unsafe { session.as_ref() }.stop();
+    Ok(())
+}
+
+fn module_info() -> Info {
+    let limits = limits();
+    let (max_hz, max_probes) = (limits.max_hz, limits.max_probes);
+    Info { version: VERSION, freebsd_version: ffi::sk_freebsd_version, max_hz, max_probes }
+}
+
+fn name_file(name: &mut NameFile) -> Result<(), i32> {
+    let (run, number, wanted) = (name.run, name.file, name.flags);
+    if !FileFlags::all().contains(wanted) {
+        return Err(errno::EINVAL);
+    }
+    let mut held = None;
+    runs::each(|session| {
+        if session.number == run && held.is_none() {
+            let hold = |file: &_| session.kernel.hold(*file);
+            held = session.tracker.with(|tracker| tracker.file(number).inspect(hold));
+        }
+    });
+    let file = held.ok_or(errno::ENOENT)?;
+    name.zero();
+    (name.run, name.file) = (run, number);
+    // SAFETY: the file is held until it is released here. No lock is, so a hang stops nobody else.
+    unsafe {
+        ffi::sk_name_file(file, wanted, name);
+        ffi::sk_release_file(file);
+    }
+    Ok(())
+}
+
+/// Sets `wait` if there is nothing to read yet.
+#[unsafe(no_mangle)]
+extern "C" fn sample_read(session: &Session, uio: Uio, wait: &mut bool) -> i32 {
+    let finished = session.run.is_finished();
+    let (mut offered, mut copied, mut error) = (false, 0, 0);
+    let read = session.reader.with_interruptible(|reader| {
+        reader.read(&session.run, |bytes| {
+            offered = true;
+            // SAFETY: the uio is this read's, and the bytes are valid for their length.
+            let taken =
+                unsafe { ffi::sk_copy_to_reader(uio, bytes.as_ptr(), bytes.len(), &mut error) };
+            copied += taken;
+            taken
+        });
+    });
+    *wait = !offered && !finished;
+    // What was copied has left the ring, so the caller must get it. The error will come again.
+    read.err().unwrap_or(if copied == 0 { error } else { 0 })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn sample_readable(session: &Session, finished: &mut bool) -> i64 {
+    *finished = session.run.is_finished();
+    session.run.unread_bytes() as i64
+}
+
+/// # Safety
+///
+/// See [`Session::destroy`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sample_close(session: NonNull<Session>) {
+    // SAFETY: the caller's promise is the same.
+    unsafe { Session::destroy(session) }
+}

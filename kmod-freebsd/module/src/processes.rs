@@ -1,0 +1,187 @@
+//! The kernel's processes, threads and mappings, as the engine's sweep sees them.
+
+use crate::{
+    ffi::{self, Proc, Thread, ThreadFields, Vnode},
+    memory::{FreeBsd, Stack},
+};
+use core::{ffi::c_void, mem::MaybeUninit};
+use sample_abi::{MAX_PIDS, Mapping};
+use sample_engine::{
+    Busy, Kernel, Known, Listed, Mappings, ParkedView, ProcessView, ThreadList, ThreadMark,
+};
+use zerocopy::FromZeros;
+
+/// More threads than a kernel can have.
+const MAX_THREADS: usize = 1 << 24;
+
+impl Thread {
+    /// # Safety
+    ///
+    /// `offset` must be that of a `T` in `struct thread`.
+    #[inline(always)]
+    unsafe fn field<T>(self, offset: usize) -> T {
+        // SAFETY: a thread can always be read, and the caller vouches for the offset.
+        unsafe { self.0.add(offset).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    fn mark(self, fields: &ThreadFields) -> ThreadMark {
+        // SAFETY: the shim gives these offsets, and asserts that the fields have 32 bits.
+        let word = |offset| unsafe { self.field::<u32>(offset) };
+        // The generation starts again with each thread; the tick tells two with one id apart.
+        let switches = word(fields.generation).wrapping_add(word(fields.switch_tick));
+        ThreadMark::new(word(fields.tid), switches, word(fields.inhibitors), word(fields.state))
+    }
+}
+
+/// The rest of a locked process's list of threads.
+struct Threads {
+    next: Option<Thread>,
+    left: usize,
+}
+
+impl ThreadList<FreeBsd> for Threads {
+    fn next_changed(&mut self, known: &mut Known<'_, FreeBsd>) -> Option<(Thread, ThreadMark)> {
+        let fields = ffi::sk_thread_fields;
+        let (mut next, mut left) = (self.next, self.left);
+        let mut table = known.reborrow();
+        let changed = loop {
+            let Some(thread) = next.filter(|_| left != 0) else { break None };
+            // SAFETY: the shim gives this offset, and the process's lock keeps the list whole.
+            next = unsafe { thread.field(fields.next) };
+            if !table.is_unchanged(thread.mark(&fields)) {
+                break Some(thread);
+            }
+            left -= 1;
+        };
+        known.count_unchanged(self.left - left);
+        *self = Self { next, left: left.saturating_sub(1) };
+        changed.map(|thread| (thread, thread.mark(&fields)))
+    }
+}
+
+impl Mappings<Vnode> for ffi::MapCursor {
+    fn next(&mut self) -> Result<Option<(Mapping, Option<Vnode>)>, Busy> {
+        let mut mapping = Mapping::new_zeroed();
+        self.map.ok_or(Busy)?;
+        // SAFETY: the cursor is open, so its map is locked.
+        match unsafe { ffi::sk_next_mapping(self, &mut mapping) } {
+            0 => Ok(None),
+            1 => Ok(Some((mapping, self.file))),
+            _ => Err(Busy),
+        }
+    }
+}
+
+impl Kernel for FreeBsd {
+    type Process = Proc;
+    type Thread = Thread;
+    type File = Vnode;
+    type Stack = Stack;
+
+    fn tick_ns(&self) -> u64 {
+        ffi::sk_tick_ns()
+    }
+
+    fn each_process(
+        &self,
+        wanted: impl Fn(u32) -> bool,
+        mut visit: impl FnMut(Listed<'_, Self>),
+    ) -> bool {
+        // SAFETY: it is unlocked below.
+        let locked_at = unsafe { ffi::sk_lock_list() };
+        if locked_at == 0 {
+            return false;
+        }
+        let (mut current, mut pid, mut listed) = (None, 0, ffi::Listed::default());
+        for _ in 0..MAX_PIDS {
+            // SAFETY: the list is locked, and `current` is on it.
+            current = unsafe { ffi::sk_next_process(current, &mut pid) };
+            let Some(process) = current else { break };
+            if !wanted(pid) {
+                continue;
+            }
+            // SAFETY: as above.
+            match u32::try_from(unsafe { ffi::sk_lock_listed(process, &mut listed) }) {
+                Ok(0) => {
+                    let threads = &mut Threads { next: listed.first_thread, left: MAX_THREADS };
+                    visit(Listed::Locked { pid, process, mark: listed.mark, threads });
+                    // SAFETY: it was locked above.
+                    unsafe { ffi::sk_unlock_process(process) };
+                }
+                Ok(threads) => visit(Listed::Busy { pid, threads }),
+                Err(_) => {}
+            }
+        }
+        // SAFETY: it was locked above.
+        unsafe { ffi::sk_unlock_list(locked_at) };
+        true
+    }
+
+    fn peek(&self, thread: Thread) -> ThreadMark {
+        thread.mark(&ffi::sk_thread_fields)
+    }
+
+    fn inspect(
+        &self,
+        process: Proc,
+        thread: Thread,
+        tid: u32,
+        walk: impl FnOnce(&ParkedView, &Stack),
+    ) -> Option<(ParkedView, ThreadMark)> {
+        unsafe extern "C" fn call(context: *mut c_void) {
+            // SAFETY: the context is the closure below, which outlives the call.
+            unsafe { (*context.cast::<&mut dyn FnMut()>())() }
+        }
+        let mut view = MaybeUninit::<ParkedView>::zeroed();
+        let filled = view.as_mut_ptr();
+        let (mut walk, mut mark) = (Some(walk), None);
+        let mut while_locked: &mut dyn FnMut() = &mut || {
+            // SAFETY: the shim has filled the view, and leaves it alone during this call.
+            let view = unsafe { &*filled };
+            // SAFETY: the thread is locked, so it cannot run to its exit.
+            let stack = unsafe { self.stack_of(&view.thread) };
+            mark = Some(self.peek(thread));
+            if let Some(walk) = walk.take() {
+                walk(view, &stack);
+            }
+        };
+        let context = (&raw mut while_locked).cast();
+        // SAFETY: the shim checks what the handles have become. The view is zeroed, as it requires.
+        let parked = unsafe { ffi::sk_inspect(process, thread, tid, filled, call, context) };
+        // SAFETY: the view holds only integers.
+        mark.filter(|_| parked).map(|mark| (unsafe { view.assume_init() }, mark))
+    }
+
+    fn with_process<R>(
+        &self,
+        process: Proc,
+        pid: u32,
+        describe: impl FnOnce(&ProcessView<Vnode>, Option<&mut dyn Mappings<Vnode>>) -> R,
+    ) -> Option<R> {
+        let mut view = MaybeUninit::<ProcessView<Vnode>>::zeroed();
+        let mut cursor = ffi::MapCursor::default();
+        // SAFETY: both are zeroed, and the engine calls this only while it has the tracker.
+        unsafe { ffi::sk_view_process(process, pid, view.as_mut_ptr(), &mut cursor) }
+            .then_some(())?;
+        // SAFETY: the view holds only integers and an optional pointer.
+        let view = unsafe { view.assume_init_ref() };
+        let is_open = cursor.map.is_some();
+        let result = describe(view, if is_open { Some(&mut cursor) } else { None });
+        if is_open {
+            // SAFETY: the cursor is open.
+            unsafe { ffi::sk_close_map(&mut cursor) };
+        }
+        Some(result)
+    }
+
+    fn hold(&self, file: Vnode) {
+        // SAFETY: the engine holds only a file that is mapped or held.
+        unsafe { ffi::sk_hold_file(file) }
+    }
+
+    fn release(&self, file: Vnode) {
+        // SAFETY: the engine releases each hold once.
+        unsafe { ffi::sk_release_file(file) }
+    }
+}
