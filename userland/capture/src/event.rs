@@ -1,0 +1,286 @@
+//! What a source delivers. Every `time` is in nanoseconds since the run began.
+
+use crate::{AddressSpace, KernelImage};
+use sample_arch::{CodeAddress, Isa, Registers};
+use std::{path::PathBuf, sync::Arc};
+
+/// One program run by one process: a fork or an exec begins a new one, and none is reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ProcessKey(pub u64);
+
+/// One thing that a source has learnt. Events come in order of time.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// A process, before any of its samples, and again if what is known of it changes.
+    Process(&'a Process),
+    /// No later event refers to this process.
+    ProcessGone(ProcessKey),
+    /// A kernel module was loaded. It replaces any earlier one at its addresses.
+    KernelImage(&'a KernelImage),
+    /// A thread was seen on a CPU.
+    Running(&'a Running<'a>),
+    /// A thread was seen off CPU. It counts in every round from `first_round` until its
+    /// [`Event::WaitEnded`], which comes before the thread's next `Waiting`.
+    Waiting(&'a Waiting<'a>),
+    /// A waiting thread ran, changed its state or blocker, or exited; or the run ended.
+    WaitEnded {
+        /// The thread's process.
+        process: ProcessKey,
+        /// The thread.
+        tid: u32,
+        /// The first round in which the wait no longer counts.
+        end_round: u64,
+    },
+    /// This many rounds are complete: each wait that has not ended counts in all of them
+    /// from its first. Round `n` begins at `n` times the interval.
+    Rounds(u64),
+    /// The totals so far. They come at least once a second, and last of all.
+    Counts(&'a Counts),
+    /// One line that the user should read, such as what cannot be seen without root.
+    Notice(&'a str),
+}
+
+/// What is known of a process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Process {
+    /// What samples call it by.
+    pub key: ProcessKey,
+    /// Its process id.
+    pub pid: u32,
+    /// Its parent's process id.
+    pub parent: u32,
+    /// Its command name.
+    pub name: Vec<u8>,
+    /// Its executable.
+    pub path: Option<PathBuf>,
+    /// The id and name of its jail, unless it runs on the host.
+    pub jail: Option<(u32, String)>,
+    /// Whether it is part of the kernel and has no user code.
+    pub is_kernel: bool,
+    /// Where a JIT compiler in it would write a perf map.
+    pub perf_map: Option<PathBuf>,
+}
+
+/// A thread and its stacks at one moment.
+#[derive(Debug)]
+pub struct Snapshot<'a> {
+    /// When it was taken.
+    pub time: u64,
+    /// The thread's process.
+    pub process: ProcessKey,
+    /// The thread's id.
+    pub tid: u32,
+    /// The thread's name.
+    pub thread_name: &'a [u8],
+    /// Kernel frames, innermost first.
+    pub kernel: &'a [CodeAddress],
+    /// Whether the kernel frames end before their root.
+    pub kernel_truncated: bool,
+    /// The user half.
+    pub user: User<'a>,
+}
+
+/// The user half of a snapshot.
+#[derive(Debug)]
+pub enum User<'a> {
+    /// There is none: a kernel thread, or one that is exiting or replacing its program.
+    None,
+    /// There is one, but it could not be read.
+    Unavailable,
+    /// Registers and stack, to be unwound.
+    State(UserState<'a>),
+}
+
+/// User registers and the stack bytes that go with them.
+#[derive(Debug)]
+pub struct UserState<'a> {
+    /// The instruction set in use.
+    pub isa: &'static Isa,
+    /// The registers that are known.
+    pub registers: &'a Registers,
+    /// Whether the thread is in a system call, so that its pc follows the instruction that made it.
+    pub in_syscall: bool,
+    /// The parts of the stack that were in memory, by address.
+    pub stack: &'a [StackPiece<'a>],
+    /// The address at which the limit on stack bytes ends the copy.
+    pub stack_limit: u64,
+    /// What was mapped at that time.
+    pub address_space: &'a Arc<AddressSpace>,
+}
+
+/// A copy of a part of a stack. It holds secrets, and must not reach a file.
+#[derive(Clone, Copy)]
+pub struct StackPiece<'a> {
+    /// Where the bytes were.
+    pub address: u64,
+    /// The bytes.
+    pub bytes: &'a [u8],
+}
+
+impl std::fmt::Debug for StackPiece<'_> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} bytes at {:#x}", self.bytes.len(), self.address)
+    }
+}
+
+/// A thread on a CPU. It counts once.
+#[derive(Debug)]
+pub struct Running<'a> {
+    /// The thread and its stacks.
+    pub snapshot: Snapshot<'a>,
+    /// The index of the probe that fired; 0 in a run without probes.
+    pub probe: u16,
+    /// The CPU.
+    pub cpu: u32,
+    /// What the CPU was doing.
+    pub mode: CpuMode,
+    /// How long after its deadline the timer fired, where the system tells.
+    pub lateness_ns: Option<u32>,
+}
+
+/// What a CPU was doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CpuMode {
+    /// Running user code.
+    User,
+    /// Running kernel code.
+    System,
+    /// Handling an interrupt.
+    Interrupt,
+    /// Nothing.
+    Idle,
+}
+
+/// A thread that is not on a CPU.
+#[derive(Debug)]
+pub struct Waiting<'a> {
+    /// The thread and its stacks.
+    pub snapshot: Snapshot<'a>,
+    /// The first round in which this wait counts.
+    pub first_round: u64,
+    /// What it waits for.
+    pub wait: &'a Wait,
+}
+
+/// What a thread waits for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    /// The scheduler's view.
+    pub state: WaitState,
+    /// The wait message or the lock's name; on Linux, the wchan.
+    pub message: String,
+    /// The address waited on, or 0.
+    pub channel: u64,
+    /// How long it had waited at the snapshot's time, where the system tells.
+    pub waited_ns: Option<u64>,
+    /// Whether a signal can end the wait.
+    pub interruptible: bool,
+    /// The name of the system call that it is in.
+    pub syscall: Option<String>,
+    /// For a vnode lock, where the vnode's file system is mounted.
+    pub mount: Option<String>,
+    /// For a kind of wait that has an owner, the kind and the owner.
+    pub blocker: Option<Blocker>,
+}
+
+/// Why a thread is not on a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitState {
+    /// It waits for a CPU.
+    Runnable,
+    /// It waits for an event.
+    Sleeping,
+    /// It waits for a kernel mutex or rwlock.
+    Blocked,
+    /// A signal or a debugger stopped it.
+    Stopped,
+    /// It is an interrupt or idle thread with nothing to do.
+    Idle,
+}
+
+/// Something that is held by another thread or process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocker {
+    /// What kind of thing it is.
+    pub resource: Resource,
+    /// Its address, in the kernel or in the process, or 0.
+    pub address: u64,
+    /// Who can end the wait: any one of these. Empty if that is unknown.
+    pub owners: Vec<Owner>,
+}
+
+/// The kinds of wait that have an owner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    /// A kernel mutex.
+    Mutex,
+    /// A kernel rwlock.
+    RwLock,
+    /// A kernel sx lock.
+    Sx,
+    /// A lockmgr lock, as on a vnode or a buffer.
+    Lockmgr,
+    /// A pthread mutex.
+    PthreadMutex,
+    /// The end of another thread.
+    Join,
+    /// A child process.
+    Child,
+    /// The other end of a pipe.
+    Pipe,
+    /// An fcntl or flock lock.
+    FileLock,
+}
+
+/// A thread or a process that another waits for. It need not be among those sampled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    /// Its process id.
+    pub pid: u32,
+    /// The thread, where the owner is one thread.
+    pub tid: Option<u32>,
+    /// Its process's command name.
+    pub name: Vec<u8>,
+}
+
+/// What was attempted and what became of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// One entry for each probe, or one in all for a run without probes.
+    pub timers: Vec<TimerCounts>,
+    /// The sweep of waiting threads.
+    pub sweep: SweepCounts,
+    /// Records of processes and their mappings that were dropped.
+    pub dropped_events: u64,
+}
+
+/// A timer's slots on all its CPUs. `attempted` is the sum of the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TimerCounts {
+    /// Slots that came due.
+    pub attempted: u64,
+    /// Samples delivered.
+    pub kept: u64,
+    /// Slots in which the CPU ran a thread outside the target. These are no loss.
+    pub other: u64,
+    /// Samples that found the buffer full.
+    pub dropped: u64,
+    /// Slots that passed before the timer could fire.
+    pub missed: u64,
+}
+
+/// The sweep's work. A thread sample is one waiting thread in one round;
+/// `attempted` is the sum of `kept` and `dropped`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SweepCounts {
+    /// Rounds that came due.
+    pub rounds: u64,
+    /// Rounds without a sweep. Threads known to have waited through them still count in them.
+    pub missed_rounds: u64,
+    /// Thread samples that were due.
+    pub attempted: u64,
+    /// Thread samples delivered.
+    pub kept: u64,
+    /// Thread samples lost to a full buffer or table, a busy lock, or a thread that woke first.
+    pub dropped: u64,
+}

@@ -1,0 +1,312 @@
+//! Turns the device's records into events, in order of time.
+//!
+//! A sample is held back until a sync record says that its process has been looked at since,
+//! so that the mappings on both sides of it are known.
+
+use super::{
+    blockers::Owners,
+    files::{Files, path_of},
+    lookups::Lookups,
+    processes::{Identity, Processes, mappings_of},
+    snapshot::with_snapshot,
+};
+use crate::{
+    Counts, CpuMode, Event, KernelImage, ProcessKey, Running, Status, SweepCounts, TimerCounts,
+    Waiting,
+};
+use rustc_hash::FxHashMap;
+use sample_abi::{self as abi, Malformed, Record, RecordKind, SectionKind};
+use sample_arch::CodeAddress;
+use std::rc::Rc;
+use zerocopy::FromBytes;
+
+/// Past this, samples are delivered without waiting for a sync record.
+const MAX_HELD_BYTES: usize = 24 << 20;
+
+/// Moves the whole records at the start of `stream` into a chunk of their own.
+pub fn take_whole_records(stream: &[u8]) -> Result<(Vec<u8>, &[u8]), Malformed> {
+    let mut rest = stream;
+    while let Some((_, after)) = Record::split(rest)? {
+        rest = after;
+    }
+    Ok((stream[..stream.len() - rest.len()].to_vec(), rest))
+}
+
+/// A record that has not been delivered.
+struct Held {
+    time: u64,
+    chunk: Rc<Vec<u8>>,
+    bytes: std::ops::Range<usize>,
+}
+
+impl Held {
+    fn record(&self) -> Result<Record<'_>, Malformed> {
+        Ok(Record::split(&self.chunk[self.bytes.clone()])?.ok_or(Malformed)?.0)
+    }
+}
+
+struct OpenWait {
+    identity: Identity,
+    key: ProcessKey,
+    first_round: u64,
+}
+
+pub struct Decoder<L> {
+    lookups: L,
+    sees_children: bool,
+    files: Files,
+    processes: Processes,
+    threads: FxHashMap<u32, Identity>,
+    descriptions: Vec<Held>,
+    held: Vec<Held>,
+    held_bytes: usize,
+    /// The sweep's records keep their order: none is held for an earlier time than the last.
+    sweep_time: u64,
+    /// Records before this time can be delivered, and those up to `released` have been.
+    synced: u64,
+    released: u64,
+    open_waits: FxHashMap<u32, OpenWait>,
+    counts: Counts,
+    /// What has really been delivered, by probe and for waits.
+    delivered: Vec<u64>,
+    delivered_waits: u64,
+    kernel_frames: Vec<CodeAddress>,
+    status: Status,
+}
+
+impl<L: Lookups> Decoder<L> {
+    pub fn new(lookups: L, started_ns: u64, probes: usize, sees_children: bool) -> Self {
+        let timers = probes.max(1);
+        Self {
+            lookups,
+            sees_children,
+            files: Files::new(started_ns),
+            processes: Processes::default(),
+            threads: FxHashMap::default(),
+            descriptions: Vec::new(),
+            held: Vec::new(),
+            held_bytes: 0,
+            sweep_time: 0,
+            synced: 0,
+            released: 0,
+            open_waits: FxHashMap::default(),
+            counts: Counts { timers: vec![TimerCounts::default(); timers], ..Counts::default() },
+            delivered: vec![0; timers],
+            delivered_waits: 0,
+            kernel_frames: Vec::new(),
+            status: Status::Running,
+        }
+    }
+
+    /// Takes whole records.
+    pub fn feed(&mut self, chunk: Vec<u8>) -> Result<(), Malformed> {
+        let chunk = Rc::new(chunk);
+        let mut start = 0;
+        while let Some((record, rest)) = Record::split(&chunk[start..])? {
+            let bytes = start..chunk.len() - rest.len();
+            start = bytes.end;
+            // Every record of this version begins with its time.
+            let Ok(mut time) = record.fixed::<u64>() else { continue };
+            match record.kind {
+                RecordKind::PROCESS => {
+                    self.descriptions.push(Held { time, chunk: Rc::clone(&chunk), bytes });
+                    continue;
+                }
+                RecordKind::RUNNING | RecordKind::MODULE => {}
+                RecordKind::WAITING | RecordKind::WAIT_ENDED | RecordKind::COUNTS => {
+                    time = self.in_sweep_order(time);
+                }
+                RecordKind::SYNC => {
+                    self.synced = self.synced.max(time);
+                    time = self.in_sweep_order(time);
+                }
+                RecordKind::END => (self.synced, time) = (u64::MAX, u64::MAX),
+                _ => continue,
+            }
+            if matches!(record.kind, RecordKind::RUNNING | RecordKind::WAITING) {
+                let thread = record.fixed::<abi::Thread>()?;
+                self.threads.insert(thread.tid, (thread.pid, thread.born));
+            }
+            self.held_bytes += bytes.len();
+            self.held.push(Held { time, chunk: Rc::clone(&chunk), bytes });
+        }
+        Ok(())
+    }
+
+    fn in_sweep_order(&mut self, time: u64) -> u64 {
+        self.sweep_time = self.sweep_time.max(time);
+        self.sweep_time
+    }
+
+    /// Delivers the events that are ready.
+    pub fn deliver(&mut self, sink: &mut dyn FnMut(Event<'_>)) -> Result<Status, Malformed> {
+        self.take_descriptions(sink)?;
+        let mut held = std::mem::take(&mut self.held);
+        held.sort_by_key(|record| record.time);
+        let until = if self.held_bytes > MAX_HELD_BYTES { u64::MAX } else { self.synced };
+        let ready = held.partition_point(|record| record.time < until || until == u64::MAX);
+        for record in held.drain(..ready) {
+            self.held_bytes -= record.bytes.len();
+            self.released = self.released.max(record.time);
+            if self.status == Status::Running {
+                self.deliver_record(&record.record()?, sink)?;
+            }
+        }
+        self.held = held;
+        if self.status == Status::Running {
+            self.processes.retire(self.released, sink);
+        }
+        Ok(self.status)
+    }
+
+    fn take_descriptions(&mut self, sink: &mut dyn FnMut(Event<'_>)) -> Result<(), Malformed> {
+        let mut numbers = Vec::new();
+        for held in &self.descriptions {
+            let record = held.record()?;
+            if let Some(mappings) = mappings_of(&record) {
+                numbers.push(record.fixed::<abi::Process>()?.executable);
+                numbers.extend(mappings.map(|mapping| mapping.file));
+            }
+        }
+        self.files.refresh(numbers, &mut self.lookups);
+        for held in self.descriptions.drain(..) {
+            let record = held.record()?;
+            self.processes.describe(&record.fixed()?, &record, &self.files, self.released, sink);
+        }
+        Ok(())
+    }
+
+    fn deliver_record(
+        &mut self,
+        record: &Record<'_>,
+        sink: &mut dyn FnMut(Event<'_>),
+    ) -> Result<(), Malformed> {
+        match record.kind {
+            RecordKind::RUNNING => self.running(record, sink)?,
+            RecordKind::WAITING => self.waiting(record, sink)?,
+            RecordKind::WAIT_ENDED => {
+                let ended = record.fixed::<abi::WaitEnded>()?;
+                self.end_wait(ended.tid, ended.end_round, sink);
+            }
+            RecordKind::MODULE => sink(Event::KernelImage(&module_of(record)?)),
+            RecordKind::SYNC => sink(Event::Rounds(record.fixed::<abi::Sync>()?.rounds)),
+            RecordKind::COUNTS => {
+                self.read_counts(record)?;
+                sink(Event::Counts(&self.counts));
+            }
+            _ => self.finish(record.fixed::<abi::Sync>()?.rounds, sink),
+        }
+        Ok(())
+    }
+
+    fn running(
+        &mut self,
+        record: &Record<'_>,
+        sink: &mut dyn FnMut(Event<'_>),
+    ) -> Result<(), Malformed> {
+        let abi::Running { thread, lateness_ns, cpu, probe, mode } = record.fixed()?;
+        *self.delivered.get_mut(usize::from(probe)).ok_or(Malformed)? += 1;
+        let mode = match mode {
+            abi::CpuMode::USER => CpuMode::User,
+            abi::CpuMode::INTERRUPT => CpuMode::Interrupt,
+            abi::CpuMode::IDLE => CpuMode::Idle,
+            _ => CpuMode::System,
+        };
+        let lateness_ns = Some(lateness_ns.try_into().unwrap_or(u32::MAX));
+        let program = self.processes.program_of(&thread);
+        program.announce(sink);
+        with_snapshot(&thread, record, program, &mut self.kernel_frames, |snapshot| {
+            sink(Event::Running(&Running { snapshot, probe, cpu, mode, lateness_ns }));
+        });
+        Ok(())
+    }
+
+    fn waiting(
+        &mut self,
+        record: &Record<'_>,
+        sink: &mut dyn FnMut(Event<'_>),
+    ) -> Result<(), Malformed> {
+        let waiting = record.fixed::<abi::Waiting>()?;
+        let abi::Waiting { thread, first_round, .. } = waiting;
+        if self.open_waits.contains_key(&thread.tid) {
+            return Err(Malformed);
+        }
+        let Self { processes, threads, lookups, sees_children, .. } = self;
+        let wait = &Owners { processes, threads, lookups, sees_children: *sees_children }
+            .wait(&waiting, record);
+        let program = self.processes.program_of(&thread);
+        program.announce(sink);
+        program.open_waits += 1;
+        let (identity, key) = ((thread.pid, thread.born), program.process.key);
+        self.open_waits.insert(thread.tid, OpenWait { identity, key, first_round });
+        with_snapshot(&thread, record, program, &mut self.kernel_frames, |snapshot| {
+            sink(Event::Waiting(&Waiting { snapshot, first_round, wait }));
+        });
+        Ok(())
+    }
+
+    fn end_wait(&mut self, tid: u32, end_round: u64, sink: &mut dyn FnMut(Event<'_>)) {
+        let Some(wait) = self.open_waits.remove(&tid) else { return };
+        let rounds = end_round.saturating_sub(wait.first_round);
+        self.delivered_waits = self.delivered_waits.saturating_add(rounds);
+        self.processes.wait_ended(wait.identity, wait.key);
+        sink(Event::WaitEnded { process: wait.key, tid, end_round });
+    }
+
+    fn read_counts(&mut self, record: &Record<'_>) -> Result<(), Malformed> {
+        let counts = record.fixed::<abi::Counts>()?;
+        self.counts.dropped_events = counts.events_dropped;
+        self.counts.sweep = SweepCounts {
+            rounds: counts.rounds,
+            missed_rounds: counts.missed_rounds,
+            attempted: counts.waits_kept.saturating_add(counts.waits_dropped),
+            kept: counts.waits_kept,
+            dropped: counts.waits_dropped,
+        };
+        let timers = record.section(SectionKind::TIMERS).unwrap_or_default();
+        for (total, bytes) in
+            self.counts.timers.iter_mut().zip(timers.chunks(size_of::<abi::TimerCounts>()))
+        {
+            let abi::TimerCounts { kept, other, dropped, missed, attempted } =
+                FromBytes::read_from_bytes(bytes).map_err(|_| Malformed)?;
+            *total = TimerCounts { attempted, kept, other, dropped, missed };
+        }
+        Ok(())
+    }
+
+    /// The last counts say what was delivered, so that a record lost on the way would show.
+    fn finish(&mut self, rounds: u64, sink: &mut dyn FnMut(Event<'_>)) {
+        sink(Event::Rounds(rounds));
+        let mut tids = Vec::from_iter(self.open_waits.keys().copied());
+        tids.sort_unstable();
+        tids.into_iter().for_each(|tid| self.end_wait(tid, rounds, sink));
+        self.counts.sweep.kept = self.delivered_waits;
+        for (timer, &delivered) in self.counts.timers.iter_mut().zip(&self.delivered) {
+            timer.kept = delivered;
+        }
+        sink(Event::Counts(&self.counts));
+        self.status = Status::Finished;
+    }
+}
+
+/// A kernel module. A relative path is most likely from the folder that the operator is still in.
+pub fn kernel_image(path: &[u8], start: u64, size: u64) -> KernelImage {
+    let path = path_of(path);
+    KernelImage {
+        name: path.to_string_lossy().into_owned(),
+        path: std::path::absolute(path).ok(),
+        is_module: true,
+        start,
+        end: start.saturating_add(size),
+        build_id: None,
+    }
+}
+
+fn module_of(record: &Record<'_>) -> Result<KernelImage, Malformed> {
+    let module = record.fixed::<abi::Module>()?;
+    Ok(kernel_image(
+        record.section(SectionKind::PATH).unwrap_or_default(),
+        module.start,
+        module.size,
+    ))
+}

@@ -1,0 +1,103 @@
+//! Turns the kernel's numbers for mapped files into paths and identities.
+
+use super::lookups::Lookups;
+use crate::{FileIdentity, MappedFile};
+use rustc_hash::FxHashMap;
+use sample_abi::{FileFlags, NameFile, until_nul};
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+/// The kernel holds fewer files than this, so most of so many names are of no more use.
+const MAX_NAMES: usize = 1 << 16;
+
+pub fn path_of(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(until_nul(bytes)).into()
+}
+
+struct Named {
+    path: Option<PathBuf>,
+    identity: Option<FileIdentity>,
+    /// If it was written during the run, when, and what it was before that.
+    rewritten: Option<(u64, Option<FileIdentity>)>,
+}
+
+pub struct Files {
+    names: FxHashMap<u64, Named>,
+    /// When the run began, in nanoseconds since the epoch.
+    started_ns: i64,
+}
+
+impl Files {
+    pub fn new(started_ns: u64) -> Self {
+        Self { names: FxHashMap::default(), started_ns: started_ns as i64 }
+    }
+
+    /// Asks again even about known files, as one can be written over between two programs.
+    pub fn refresh(&mut self, mut numbers: Vec<u64>, lookups: &mut dyn Lookups) {
+        numbers.sort_unstable();
+        numbers.dedup();
+        numbers.retain(|&number| number != 0);
+        if numbers.is_empty() {
+            return;
+        }
+        if self.names.len() > MAX_NAMES {
+            self.names.clear();
+        }
+        let (answers, now) = lookups.name_files(&numbers);
+        for answer in &answers {
+            self.learn(answer, now);
+        }
+    }
+
+    fn learn(&mut self, answer: &NameFile, now: u64) {
+        let unknown = Named { path: None, identity: None, rewritten: None };
+        let named = self.names.entry(answer.file).or_insert(unknown);
+        if answer.flags.contains(FileFlags::PATH) {
+            named.path = Some(path_of(&answer.path));
+        }
+        let identity = answer.flags.contains(FileFlags::IDENTITY).then_some(FileIdentity {
+            inode: Some((answer.device, answer.inode)),
+            build_id: None,
+            size: Some(answer.size),
+            modified_ns: Some(answer.modified_ns),
+        });
+        if identity.is_some() && identity != named.identity {
+            let before = std::mem::replace(&mut named.identity, identity);
+            // A time in the future comes from another machine's clock, and says nothing.
+            let written = u64::try_from(answer.modified_ns.saturating_sub(self.started_ns));
+            named.rewritten = written.ok().filter(|&time| time <= now).map(|time| (time, before));
+        }
+    }
+
+    pub fn path(&self, number: u64) -> Option<&Path> {
+        self.names.get(&number)?.path.as_deref()
+    }
+
+    /// The file as it was at `time`. One that has no path is shown by `fallback`.
+    pub fn file(
+        &self,
+        number: u64,
+        time: u64,
+        root: Option<&Path>,
+        fallback: &Path,
+    ) -> Arc<MappedFile> {
+        let named = self.names.get(&number);
+        let mut candidates = Vec::from_iter(self.path(number).map(Path::to_owned));
+        let path = candidates.first().cloned().unwrap_or_else(|| fallback.to_owned());
+        let mut identity = named.and_then(|named| named.identity.clone());
+        match named.and_then(|named| named.rewritten.as_ref()) {
+            Some((written, Some(before))) if *written > time => identity = Some(before.clone()),
+            Some((written, None)) if *written > time => candidates.clear(),
+            _ => {}
+        }
+        if candidates.is_empty() {
+            // It is gone rather than hung. Its number keeps it apart from other such files.
+            identity = Some(FileIdentity { inode: Some((u64::MAX, number)), ..Default::default() });
+        }
+        Arc::new(MappedFile { path, candidates, root: root.map(Path::to_owned), identity })
+    }
+}

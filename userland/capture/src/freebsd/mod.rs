@@ -1,0 +1,19 @@
+//! The FreeBSD source. Only `live` makes system calls, so the rest is tested on any host.
+#![cfg_attr(not(target_os = "freebsd"), allow(dead_code))]
+
+mod blockers;
+mod decoder;
+mod files;
+#[cfg(feature = "fuzzing")]
+pub mod fuzz;
+#[cfg(target_os = "freebsd")]
+mod live;
+mod lookups;
+mod processes;
+mod snapshot;
+mod spaces;
+#[cfg(test)]
+mod tests;
+
+#[cfg(target_os = "freebsd")]
+pub use live::{limits, list_processes, start};

@@ -1,0 +1,250 @@
+//! The processes that records speak of, and the programs that each has run.
+
+use super::{
+    files::{Files, path_of},
+    spaces::{Layout, Spaces},
+};
+use crate::{Backing, Event, Mapping, Process, ProcessKey};
+use rustc_hash::FxHashMap;
+use sample_abi::{
+    self as abi, MappingKind, ProcessEvent, ProcessFlags, Record, SectionKind, ThreadFlags,
+    until_nul,
+};
+use std::{collections::VecDeque, path::Path};
+use zerocopy::FromBytes;
+
+/// A process runs on for a moment after it has left the kernel's list.
+const AFTERLIFE_NS: u64 = 1_000_000_000;
+
+/// A pid, and when its process was born.
+pub type Identity = (u32, u64);
+
+pub struct Program {
+    pub process: Process,
+    pub spaces: Spaces,
+    pub open_waits: usize,
+    /// Samples before this can be of an earlier program, whose end was lost.
+    pub sure_from: u64,
+    /// The kernel's number for it, once it has been described.
+    number: Option<u32>,
+    described: u64,
+    /// When its exec or its process's end came.
+    ended: Option<u64>,
+    announced: bool,
+    changed: bool,
+}
+
+impl Program {
+    /// Tells of the process if it is new or has changed.
+    pub fn announce(&mut self, sink: &mut dyn FnMut(Event<'_>)) {
+        if !self.announced || self.changed {
+            sink(Event::Process(&self.process));
+            (self.announced, self.changed) = (true, false);
+        }
+    }
+}
+
+/// Programs, oldest first.
+#[derive(Default)]
+struct Life {
+    programs: Vec<Program>,
+    gone: bool,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    lives: FxHashMap<Identity, Life>,
+    /// When each program ended, in order.
+    endings: VecDeque<(u64, Identity)>,
+    keys: u64,
+}
+
+pub fn mappings_of<'a>(
+    record: &Record<'a>,
+) -> Option<impl Iterator<Item = abi::Mapping> + use<'a>> {
+    let entries = record.section(SectionKind::MAPPINGS)?.chunks_exact(size_of::<abi::Mapping>());
+    Some(entries.filter_map(|bytes| abi::Mapping::read_from_bytes(bytes).ok()))
+}
+
+fn new_program(keys: &mut u64, pid: u32, name: &[u8], is_kernel: bool) -> Program {
+    *keys += 1;
+    let (key, name) = (ProcessKey(*keys), until_nul(name).to_vec());
+    let process =
+        Process { key, pid, parent: 0, name, path: None, jail: None, is_kernel, perf_map: None };
+    Program {
+        process,
+        spaces: Spaces::default(),
+        open_waits: 0,
+        sure_from: 0,
+        number: None,
+        described: 0,
+        ended: None,
+        announced: false,
+        changed: false,
+    }
+}
+
+impl Processes {
+    /// Takes in a process record, whose files have been named. Samples before `released` are done.
+    pub fn describe(
+        &mut self,
+        fixed: &abi::Process,
+        record: &Record<'_>,
+        files: &Files,
+        released: u64,
+        sink: &mut dyn FnMut(Event<'_>),
+    ) {
+        let identity = (fixed.pid, fixed.born);
+        if fixed.event == ProcessEvent::GONE {
+            return self.end_life(identity, fixed.time);
+        }
+        let life = self.lives.entry(identity).or_default();
+        let mut sure_from = 0;
+        if let Some(last) = life.programs.last_mut().filter(|last| last.ended.is_none())
+            && last.number.is_some_and(|number| number != fixed.program)
+        {
+            last.ended = Some(last.described);
+            self.endings.push_back((fixed.time, identity));
+            sure_from = fixed.time;
+        }
+        if life.programs.last().is_none_or(|last| last.ended.is_some()) {
+            let program = new_program(&mut self.keys, fixed.pid, &fixed.name, false);
+            life.programs.push(Program { sure_from, ..program });
+        }
+        let Some(program) = life.programs.last_mut() else { return };
+        (program.number, program.described) = (Some(fixed.program), fixed.time);
+        let root = record.section(SectionKind::PATH).map(path_of);
+        update(program, fixed, record, root.as_deref(), files);
+        if program.announced {
+            program.announce(sink);
+        }
+        if fixed.flags.contains(ProcessFlags::MAPPED) {
+            let layout = layout_of(fixed, record, root.as_deref(), files);
+            program.spaces.forget_before(released);
+            program.spaces.add(fixed.time, fixed.map_version, layout);
+        }
+        if fixed.event == ProcessEvent::EXEC {
+            program.ended = Some(fixed.time);
+            self.endings.push_back((fixed.time, identity));
+        }
+        if fixed.event == ProcessEvent::EXIT {
+            // Should its pid be used again before the next sweep, no record will say that it is gone.
+            self.endings.push_back((fixed.time, identity));
+            life.gone = true;
+        }
+    }
+
+    fn end_life(&mut self, identity: Identity, time: u64) {
+        if let Some(life) = self.lives.get_mut(&identity) {
+            life.gone = true;
+            self.endings.push_back((time, identity));
+        }
+    }
+
+    /// The program that a thread was running. If none has been described, its name stands in.
+    pub fn program_of(&mut self, thread: &abi::Thread) -> &mut Program {
+        let identity = (thread.pid, thread.born);
+        let life = self.lives.entry(identity).or_default();
+        let current = |program: &Program| program.ended.is_none_or(|ended| thread.time < ended);
+        let index = life.programs.iter().position(current).unwrap_or_else(|| {
+            let is_kernel = thread.pid == 0 && thread.flags.contains(ThreadFlags::NO_USER);
+            life.programs.push(new_program(&mut self.keys, thread.pid, &thread.name, is_kernel));
+            self.endings.push_back((thread.time, identity));
+            life.programs.len() - 1
+        });
+        &mut life.programs[index]
+    }
+
+    pub fn wait_ended(&mut self, identity: Identity, key: ProcessKey) {
+        let programs =
+            self.lives.get_mut(&identity).into_iter().flat_map(|life| &mut life.programs);
+        programs
+            .filter(|program| program.process.key == key)
+            .for_each(|program| program.open_waits -= 1);
+    }
+
+    /// Forgets the programs that ended well before `time`.
+    pub fn retire(&mut self, time: u64, sink: &mut dyn FnMut(Event<'_>)) {
+        let long_ago = |ended: u64| ended.saturating_add(AFTERLIFE_NS) < time;
+        while let Some((_, identity)) = self.endings.pop_front_if(|ending| long_ago(ending.0)) {
+            let Some(life) = self.lives.get_mut(&identity) else { continue };
+            let gone = life.gone;
+            let is_over = |program: &Program| match program.ended {
+                Some(ended) => long_ago(ended),
+                None => (gone || program.number.is_none()) && long_ago(program.described),
+            };
+            for program in life.programs.extract_if(.., |it| is_over(it) && it.open_waits == 0) {
+                if program.announced {
+                    sink(Event::ProcessGone(program.process.key));
+                }
+            }
+            if life.programs.is_empty() {
+                self.lives.remove(&identity);
+            } else if gone || life.programs.iter().any(is_over) {
+                self.endings.push_back((time, identity));
+            }
+        }
+    }
+
+    pub fn current(&self, identity: Identity) -> Option<&Process> {
+        Some(&self.lives.get(&identity)?.programs.last()?.process)
+    }
+
+    /// Every process that had not exited by `time`.
+    pub fn living(&self, time: u64) -> impl Iterator<Item = &Process> {
+        self.lives.values().filter_map(move |life| {
+            let program = life.programs.last().filter(|it| !life.gone || it.described >= time)?;
+            Some(&program.process)
+        })
+    }
+}
+
+fn update(
+    program: &mut Program,
+    fixed: &abi::Process,
+    record: &Record<'_>,
+    root: Option<&Path>,
+    files: &Files,
+) {
+    let jail_name =
+        String::from_utf8_lossy(record.section(SectionKind::JAIL_NAME).unwrap_or_default());
+    let is_kernel = fixed.flags.contains(ProcessFlags::KERNEL);
+    let perf_map = root.unwrap_or(Path::new("/")).join(format!("tmp/perf-{}.map", fixed.pid));
+    let process = Process {
+        key: program.process.key,
+        pid: fixed.pid,
+        parent: fixed.parent,
+        name: until_nul(&fixed.name).to_vec(),
+        path: files.path(fixed.executable).or(program.process.path.as_deref()).map(Path::to_owned),
+        jail: (fixed.jail != 0).then(|| (fixed.jail, jail_name.into_owned())),
+        is_kernel,
+        perf_map: (!is_kernel).then_some(perf_map),
+    };
+    program.changed |= process != program.process;
+    program.process = process;
+}
+
+fn layout_of(
+    fixed: &abi::Process,
+    record: &Record<'_>,
+    root: Option<&Path>,
+    files: &Files,
+) -> Option<Layout> {
+    let mapping = |mapping: abi::Mapping| {
+        let backing = match mapping.kind {
+            MappingKind::FILE => {
+                let is_program = mapping.file == fixed.executable;
+                let fallback =
+                    if is_program { path_of(&fixed.name) } else { "[unnamed file]".into() };
+                Backing::File(files.file(mapping.file, fixed.time, root, &fallback))
+            }
+            MappingKind::SIGNAL_TRAMPOLINE => Backing::SignalTrampoline,
+            _ => Backing::Anonymous,
+        };
+        (
+            Mapping { range: mapping.start..mapping.end, offset: mapping.offset, backing },
+            mapping.object,
+        )
+    };
+    Some(Layout::new(mappings_of(record)?.map(mapping)))
+}

@@ -1,0 +1,148 @@
+//! Reads from `/proc` what perf_event does not tell. None of it stops or signals a thread.
+//!
+//! Several of these files wait for a lock that a hung process can hold for good, so jobs run
+//! with no lock of ours held, on a thread that can be abandoned (see `collector.rs`).
+
+mod age;
+mod blocker;
+mod kallsyms;
+mod memory;
+mod pipes;
+mod survey;
+mod thread;
+
+pub use survey::{Place, Survey};
+pub use thread::{Description, Finding, Look, Recheck};
+
+use super::{host, procfs::Task};
+use crate::{KernelImage, ProcessKey};
+use std::{
+    ops::Range,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+
+#[derive(Clone)]
+pub enum Job {
+    /// Loads what is needed to describe waits that began before the run.
+    Prepare,
+    Name {
+        task: Task,
+    },
+    /// Finds where a process lives and, if `whole`, what it is and has mapped.
+    Survey {
+        pid: u32,
+        key: ProcessKey,
+        whole: bool,
+    },
+    NarrowVdso {
+        pid: u32,
+        range: Range<u64>,
+    },
+    Look(Look),
+    /// Finds kernel modules that have been loaded since the last time.
+    Modules,
+}
+
+impl Job {
+    /// The process that could make this job hang, or 0.
+    pub fn pid(&self) -> u32 {
+        match self {
+            Self::Prepare | Self::Modules => 0,
+            Self::Survey { pid, .. } | Self::NarrowVdso { pid, .. } => *pid,
+            Self::Name { task } | Self::Look(Look { task, .. }) => task.pid,
+        }
+    }
+}
+
+pub enum Answer {
+    Nothing,
+    Name { tid: u32, name: Vec<u8> },
+    Survey(Survey),
+    NarrowVdso(Arc<[u8]>),
+    Thread { tid: u32, stamp: u64, finding: Finding },
+    Modules(Vec<KernelImage>),
+}
+
+/// What may be read of a process, given what has hung before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// Only what takes no lock: `status`, `comm` and `wchan`.
+    Status,
+    /// Also what waits for an exec in progress: `syscall`, `stack` and `stat`.
+    Registers,
+    /// Also what waits for the address space's lock: `maps` and `mem`.
+    Memory,
+}
+
+/// What all of a run's inspectors share.
+#[derive(Default)]
+pub struct Common {
+    stack_bytes: u32,
+    sees_kernel: bool,
+    kernel_images: Mutex<Vec<KernelImage>>,
+    symbols: OnceLock<kallsyms::Addresses>,
+    clocks: OnceLock<age::Clocks>,
+}
+
+impl Common {
+    pub fn new(stack_bytes: u32, sees_kernel: bool, kernel_images: &[KernelImage]) -> Self {
+        let kernel_images = Mutex::new(kernel_images.to_vec());
+        Self { stack_bytes, sees_kernel, kernel_images, ..Self::default() }
+    }
+
+    fn symbols(&self) -> &kallsyms::Addresses {
+        self.symbols.get_or_init(kallsyms::Addresses::load)
+    }
+
+    fn new_modules(&self) -> Vec<KernelImage> {
+        let images = || self.kernel_images.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = images().clone();
+        let new = host::modules(&known);
+        let is_replaced = |old: &KernelImage| {
+            new.iter().any(|module| module.start < old.end && old.start < module.end)
+        };
+        let kept = known.into_iter().filter(|old| !is_replaced(old));
+        *images() = kept.chain(new.iter().cloned()).collect();
+        new
+    }
+}
+
+pub struct Inspector {
+    common: Arc<Common>,
+    layouts: memory::Layouts,
+    pipes: pipes::Pipes,
+}
+
+impl Inspector {
+    pub fn new(common: Arc<Common>) -> Self {
+        Self { common, layouts: memory::Layouts::default(), pipes: pipes::Pipes::default() }
+    }
+
+    pub fn run(&mut self, job: &Job, reach: Reach) -> Answer {
+        let answer = match *job {
+            Job::Name { task } => task.name().map(|name| Answer::Name { tid: task.tid, name }),
+            Job::Survey { pid, key, whole } => {
+                self.survey(pid, key, whole, reach).map(Answer::Survey)
+            }
+            Job::Look(ref look) => {
+                let finding = self.look(look, reach);
+                Some(Answer::Thread { tid: look.task.tid, stamp: look.stamp, finding })
+            }
+            _ if reach < Reach::Memory => None,
+            Job::Prepare => {
+                self.common.clocks.get_or_init(age::Clocks::compare);
+                if self.common.sees_kernel {
+                    self.common.symbols();
+                }
+                None
+            }
+            Job::NarrowVdso { pid, ref range } => memory::Memory::open(Task::main(pid))
+                .ok()
+                .map(|memory| memory.read(range.start, range.end - range.start))
+                .filter(|image| image.starts_with(b"\x7fELF\x01"))
+                .map(|image| Answer::NarrowVdso(image.into())),
+            Job::Modules => Some(Answer::Modules(self.common.new_modules())),
+        };
+        answer.unwrap_or(Answer::Nothing)
+    }
+}

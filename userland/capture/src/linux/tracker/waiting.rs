@@ -1,0 +1,248 @@
+//! Waits: noticed at an instant, described by a look, and ended by the thread's next switch.
+
+use super::{SECOND, Tracker, Whereabouts};
+use crate::{
+    AddressSpace, Wait, WaitState,
+    linux::{
+        inspect::{Description, Finding, Job, Look, Recheck},
+        outbox::Output,
+        perf::{Stacks, UserHalf},
+        procfs::Task,
+    },
+};
+use std::sync::Arc;
+
+/// A runnable thread whose CPU time stands still for this long is not running.
+const STARVED: u64 = SECOND / 40;
+const FIRST_RECHECK: u64 = SECOND / 50;
+
+/// How far a thread's present wait has been accounted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Booking {
+    /// No instant has found it waiting since it last ran.
+    None,
+    /// An instant has, and a look at it is due.
+    Pending,
+    /// The caller has been told.
+    Open,
+    /// The caller has been told, but a new look could tell more.
+    Sketchy,
+}
+
+/// An open wait whose blocker can change while the thread sleeps.
+pub struct Watch {
+    recheck: Recheck,
+    /// The latest serial number when it was last checked.
+    checked: u64,
+    due: u64,
+    pause: u64,
+}
+
+impl Tracker {
+    /// Counts a thread that an instant has newly found off CPU.
+    pub(super) fn count_waiting(&mut self, tid: u32) {
+        self.sweep.attempted += 1;
+        self.active.remove(&tid);
+        self.pending.insert(tid, self.round);
+        self.thread(tid).booking = Booking::Pending;
+        self.looks.push_back(tid);
+    }
+
+    /// Queues the looks that are made again and again.
+    pub(super) fn schedule_rechecks(&mut self) {
+        self.looks.append(&mut self.undecided);
+        let mut due = Vec::new();
+        for (&tid, watch) in &self.watches {
+            // An owner that has since blocked may have let go first. Left as it is, that
+            // could pass for a deadlock.
+            let owners = watch.recheck.blocker.iter().flat_map(|blocker| &blocker.owners);
+            let mut owners = owners.filter_map(|owner| owner.tid);
+            let suspect = owners.any(|owner| {
+                self.watches.contains_key(&owner) && self.threads[&owner].stamp > watch.checked
+            });
+            if watch.due <= self.now || (suspect && watch.due != u64::MAX) {
+                due.push(tid);
+            }
+        }
+        for tid in due {
+            self.watches.entry(tid).and_modify(|watch| watch.due = u64::MAX);
+            self.looks.push_back(tid);
+        }
+    }
+
+    /// Reads a process and its waits afresh, now that it answers again.
+    pub fn look_again(&mut self, pid: u32) {
+        if self.has_ended() || !self.programs.contains_key(&pid) {
+            return;
+        }
+        self.survey(pid);
+        for (&tid, thread) in &mut self.threads {
+            if thread.pid == pid && thread.booking == Booking::Open {
+                thread.booking = Booking::Sketchy;
+                self.watches.remove(&tid);
+                self.looks.push_back(tid);
+            }
+        }
+    }
+
+    pub(super) fn next_look(&mut self) -> Option<Job> {
+        while !self.outbox.is_full() {
+            let tid = self.looks.pop_front()?;
+            let Some(thread) = self.threads.get(&tid) else { continue };
+            let recheck = self.watches.get(&tid).map(|watch| watch.recheck.clone());
+            if matches!(thread.booking, Booking::None | Booking::Open) && recheck.is_none() {
+                continue;
+            }
+            let program = &self.programs[&thread.pid];
+            let preempted = matches!(thread.whereabouts, Whereabouts::Off { preempted: true, .. });
+            if preempted && thread.saved.is_none() {
+                // `/proc` shows no registers of a runnable thread.
+                if thread.booking == Booking::Pending {
+                    self.open_unseen(tid);
+                }
+                continue;
+            }
+            return Some(Job::Look(Look {
+                task: Task { pid: thread.pid, tid },
+                key: program.process.key,
+                stamp: thread.stamp,
+                width: program.width(),
+                is_kernel: program.process.is_kernel,
+                saved: thread.saved.clone(),
+                preempted,
+                is_unsure: matches!(thread.whereabouts, Whereabouts::Unsure { .. }),
+                recheck,
+            }));
+        }
+        None
+    }
+
+    pub(super) fn found(&mut self, tid: u32, stamp: u64, finding: Finding) {
+        // If it has run meanwhile, what was read may be a mixture of two states.
+        let Some(thread) = self.threads.get(&tid).filter(|thread| thread.stamp == stamp) else {
+            return;
+        };
+        match (finding, thread.whereabouts) {
+            (Finding::Gone, _) => {
+                self.cancel_pending(tid);
+                self.remove_thread(tid);
+            }
+            (Finding::Unchanged, _) => self.watch_again(tid),
+            (Finding::Waiting(description), _) => self.open(tid, *description),
+            (Finding::Runnable { cpu_time, cpu }, Whereabouts::Unsure { runnable })
+                if thread.booking == Booking::Pending =>
+            {
+                match runnable {
+                    Some((_, before)) if cpu_time != before => self.seen_on_cpu(tid, cpu),
+                    Some((since, _)) if self.now - since >= STARVED => self.open_unseen(tid),
+                    _ => {
+                        let runnable = runnable.or(Some((self.now, cpu_time)));
+                        self.thread(tid).whereabouts = Whereabouts::Unsure { runnable };
+                        self.undecided.push_back(tid);
+                    }
+                }
+            }
+            (Finding::Runnable { .. }, _) => {
+                self.open(tid, bare(WaitState::Runnable, thread.saved.clone()));
+            }
+        }
+    }
+
+    /// Books a pending wait by what the switch told of it, as no look could be had.
+    fn open_unseen(&mut self, tid: u32) {
+        let space = self.space_of(tid);
+        let thread = &self.threads[&tid];
+        let mut stacks = thread.saved.clone();
+        if let (Whereabouts::Off { preempted: true, .. }, Some(saved), Some(space)) =
+            (thread.whereabouts, &stacks, space)
+        {
+            stacks = thread.ticks.stand_in(saved, &space).or(stacks);
+        }
+        let state = match thread.whereabouts {
+            Whereabouts::Off { preempted: false, .. } => Some(WaitState::Sleeping),
+            Whereabouts::Off { .. } | Whereabouts::Unsure { runnable: Some(_) } => {
+                Some(WaitState::Runnable)
+            }
+            _ => None,
+        };
+        match state.filter(|_| !self.outbox.is_full()) {
+            Some(state) => self.open(tid, bare(state, stacks)),
+            None => {
+                let rounds = self.cancel_pending(tid);
+                self.sweep.attempted += rounds;
+                self.sweep.dropped += rounds;
+            }
+        }
+    }
+
+    fn open(&mut self, tid: u32, description: Description) {
+        let Description { mut stacks, mut wait, recheck, hindrance } = description;
+        if let Some(hindrance) = hindrance {
+            self.notice(hindrance);
+        }
+        let first_round = self.pending.remove(&tid).unwrap_or(self.round);
+        self.close(tid);
+        if let Whereabouts::Off { since, .. } = self.threads[&tid].whereabouts {
+            wait.waited_ns = Some(self.now - since);
+        }
+        let space = self.space_of(tid);
+        if self.program_of(tid).process.is_kernel {
+            Arc::make_mut(&mut stacks).user = UserHalf::None;
+        } else if space.is_none() {
+            Arc::make_mut(&mut stacks).user = UserHalf::Unavailable;
+        }
+        let sight = self.sight(tid, stacks, space.unwrap_or_else(|| AddressSpace::new(Vec::new())));
+        self.outbox.push(Output::Waiting { sight, first_round, wait });
+        self.thread(tid).booking = Booking::Open;
+        self.active.remove(&tid);
+        self.open_waits += 1;
+        self.sweep.kept += self.round - first_round;
+        if let Some(recheck) = recheck {
+            let (due, pause) = (self.now + FIRST_RECHECK, FIRST_RECHECK);
+            self.watches.insert(tid, Watch { recheck, checked: self.serial, due, pause });
+        }
+    }
+
+    fn watch_again(&mut self, tid: u32) {
+        if let Some(watch) = self.watches.get_mut(&tid) {
+            watch.pause = (2 * watch.pause).min(SECOND);
+            (watch.due, watch.checked) = (self.now + watch.pause, self.serial);
+        }
+    }
+
+    /// Ends a thread's wait, if it has one.
+    pub(super) fn end_wait(&mut self, tid: u32) {
+        if self.threads[&tid].booking == Booking::Pending {
+            self.open_unseen(tid);
+        }
+        self.close(tid);
+    }
+
+    fn close(&mut self, tid: u32) {
+        if matches!(self.threads[&tid].booking, Booking::Open | Booking::Sketchy) {
+            let process = self.program_of(tid).process.key;
+            self.outbox.push(Output::WaitEnded { process, tid, end_round: self.round });
+            self.open_waits -= 1;
+            self.watches.remove(&tid);
+            self.reactivate(tid);
+        }
+    }
+
+    /// Takes back a pending wait that turns out to be none. Returns its rounds.
+    pub(super) fn cancel_pending(&mut self, tid: u32) -> u64 {
+        let Some(first_round) = self.pending.remove(&tid) else { return 0 };
+        self.reactivate(tid);
+        self.sweep.attempted -= self.round - first_round;
+        self.round - first_round
+    }
+
+    fn reactivate(&mut self, tid: u32) {
+        self.thread(tid).booking = Booking::None;
+        self.active.insert(tid);
+    }
+}
+
+fn bare(state: WaitState, saved: Option<Arc<Stacks>>) -> Description {
+    let wait = Wait { state, ..Description::RUNNABLE };
+    Description { stacks: saved.unwrap_or_default(), wait, recheck: None, hindrance: None }
+}

@@ -1,0 +1,58 @@
+//! Plain calls on regular files. They hang if the file system does.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Seek, SeekFrom},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::Path,
+};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// What tells a file, and its contents, from any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+#[non_exhaustive]
+pub struct Metadata {
+    /// `st_dev`.
+    pub device: u64,
+    /// `st_ino`.
+    pub inode: u64,
+    /// `st_size`.
+    pub size: u64,
+    /// `st_mtime`, in nanoseconds since the epoch.
+    pub modified_ns: i64,
+}
+
+/// Opens a file for reading, in this process. It refuses a FIFO, whose open would wait for a
+/// writer, and a device, whose open can have effects.
+pub fn open_regular(path: &Path) -> io::Result<(File, Metadata)> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(not_regular());
+    }
+    // The flags and the second look cover a path that is replaced after the first.
+    let file =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let metadata = metadata(&file)?;
+    Ok((file, metadata))
+}
+
+pub(crate) fn metadata(file: &File) -> io::Result<Metadata> {
+    let stat = file.metadata()?;
+    if !stat.is_file() {
+        return Err(not_regular());
+    }
+    let modified_ns = stat.mtime().saturating_mul(1_000_000_000).saturating_add(stat.mtime_nsec());
+    Ok(Metadata { device: stat.dev(), inode: stat.ino(), size: stat.size(), modified_ns })
+}
+
+pub(crate) fn read_range(mut file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+    // With room for the errno that follows the bytes in a reply.
+    let mut bytes = Vec::with_capacity(length as usize + size_of::<i32>());
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(length).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub(crate) fn not_regular() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")
+}
