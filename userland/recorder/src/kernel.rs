@@ -1,0 +1,67 @@
+//! Kernel addresses to frames.
+
+use crate::{catalog::Catalog, namer::Names};
+use rustc_hash::FxHashMap;
+use sample_arch::CodeAddress;
+use sample_capture::{KernelImage, System};
+use sample_profile::FrameId;
+use sample_symbols::{Kernel, LoadedImage};
+use std::ops::Range;
+
+pub struct KernelFrames {
+    symbols: Kernel,
+    /// The addresses and serial number of each image that is loaded.
+    images: Vec<(Range<u64>, u64)>,
+    known: FxHashMap<CodeAddress, FrameId>,
+    frames: Vec<FrameId>,
+}
+
+impl KernelFrames {
+    pub fn new(system: &System, catalog: &mut Catalog) -> Self {
+        let symbols = Kernel::new(&catalog.files, &system.release, system.kallsyms.as_deref());
+        let mut this =
+            Self { symbols, images: Vec::new(), known: FxHashMap::default(), frames: Vec::new() };
+        system.kernel_images.iter().for_each(|image| this.load(image, catalog));
+        this
+    }
+
+    pub fn load(&mut self, image: &KernelImage, catalog: &mut Catalog) {
+        let KernelImage { name, path, is_module, start, end, build_id } = image.clone();
+        // The kernel comes first and stays: its range can cover modules loaded with it.
+        let overlaps = |old: &mut (Range<u64>, u64)| old.0.start < end && start < old.0.end;
+        let modules = self.images.len().min(1)..;
+        self.images.extract_if(modules, overlaps).for_each(|(_, serial)| catalog.retire(serial));
+        let serial = catalog.add(&name, build_id.as_deref());
+        let code = self.symbols.code(LoadedImage::new(name, path, is_module, start..end, build_id));
+        catalog.set_names(serial, Names::Kernel { code: code.into(), start });
+        self.images.push((start..end, serial));
+        self.forget();
+    }
+
+    #[inline]
+    pub fn frames(&mut self, addresses: &[CodeAddress], catalog: &mut Catalog) -> &[FrameId] {
+        self.frames.clear();
+        for &address in addresses {
+            let frame = match self.known.get(&address) {
+                Some(&frame) => frame,
+                None => self.new_frame(address, catalog),
+            };
+            self.frames.push(frame);
+        }
+        &self.frames
+    }
+
+    #[cold]
+    fn new_frame(&mut self, address: CodeAddress, catalog: &mut Catalog) -> FrameId {
+        let image = self.images.iter().rfind(|(range, _)| range.contains(&address.lookup()));
+        let place = image.map(|(range, serial)| (*serial, range.start));
+        let frame = catalog.frame(address, place, true, false);
+        self.known.insert(address, frame);
+        frame
+    }
+
+    /// Forgets every frame id.
+    pub fn forget(&mut self) {
+        self.known.clear();
+    }
+}

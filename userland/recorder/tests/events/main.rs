@@ -1,0 +1,132 @@
+//! Made-up runs. Their user code is generated code, which needs no binary.
+
+mod run;
+
+use run::{CODE, ROUND_NS, Run, SECOND_ROUNDS, leaves};
+use sample_capture::{
+    AddressSpace, Backing, Event, FileIdentity, KernelImage, MappedFile, Mapping, ProcessKey,
+    WaitState,
+};
+use sample_profile::{Profile, Truncation};
+use sample_recorder::{Naming, Settings, Stalls};
+use std::{fs, sync::Arc, time::Duration};
+
+fn named() -> Settings {
+    let mut settings = Settings::default();
+    settings.naming = Naming::Lines;
+    settings
+}
+
+fn missing_file(path: &str, inode: u64) -> Arc<AddressSpace> {
+    let identity = Some(FileIdentity { inode: Some((1, inode)), ..FileIdentity::default() });
+    let file = MappedFile { path: path.into(), candidates: Vec::new(), root: None, identity };
+    let backing = Backing::File(Arc::new(file));
+    AddressSpace::new(vec![Mapping { range: CODE..CODE + 0x1000, offset: 0x2000, backing }])
+}
+
+#[test]
+fn a_reused_pid_and_address_keep_each_lifetimes_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let map = folder.path().join("perf-7.map");
+    let mut run = Run::new(named());
+    for (key, name) in [(1, "first"), (2, "second")] {
+        fs::write(&map, format!("{CODE:x} 100 {name}_hot\n")).unwrap();
+        run.process(key, 7, name, Some(&map));
+        run.running(key, 7, &[CODE + 16]);
+        run.recorder.name_all();
+        // This place is first named when the map is already the next program's.
+        run.running(key, 7, &[CODE + 32]);
+        run.recorder.event(Event::ProcessGone(ProcessKey(key)));
+    }
+    let expected = ["first first_hot", "first first_hot", "second second_hot", "second second_hot"];
+    assert_eq!(leaves(&run.recorder.finish()), expected);
+}
+
+#[test]
+fn each_sample_goes_by_what_was_mapped_at_its_time() {
+    let mut run = Run::new(named());
+    run.process(1, 7, "host", None);
+    for (path, inode) in [("/gone/liba.so", 1), ("/gone/libb.so", 2), ("/gone/liba.so", 3)] {
+        run.space = missing_file(path, inode);
+        run.running(1, 7, &[CODE + 16]);
+    }
+    let profile = run.recorder.finish();
+    let [a, b] = ["host /gone/liba.so+0x2010", "host /gone/libb.so+0x2010"];
+    assert_eq!(leaves(&profile), [a, b, a]);
+    assert_eq!(profile.images.len(), 3, "two files at one path are two images");
+    assert!(profile.notices.iter().any(|line| line.contains("/gone/libb.so")));
+    let mut stacks = profile.stacks.rows().iter();
+    assert!(stacks.all(|stack| stack.truncation == Some(Truncation::NoUnwindInfo)));
+}
+
+#[test]
+fn a_module_replaces_the_one_that_had_its_addresses() {
+    let mut run = Run::new(Settings::default());
+    run.process(1, 0, "kernel", None);
+    run.kernel = vec![0x9010];
+    run.running(1, 1, &[]);
+    for name in ["a.ko", "b.ko"] {
+        let (name, start, end) = (name.into(), 0x9000, 0xa000);
+        let image = KernelImage { name, path: None, is_module: true, start, end, build_id: None };
+        run.recorder.event(Event::KernelImage(&image));
+        run.running(1, 1, &[]);
+    }
+    let expected = ["kernel +0x9010", "kernel a.ko+0x10", "kernel b.ko+0x10"];
+    assert_eq!(leaves(&run.recorder.finish()), expected);
+}
+
+#[test]
+fn a_window_stays_small_and_named_while_processes_come_and_go() {
+    let rows = |profile: &Profile| {
+        profile.samples.len() + profile.calls.len() + profile.images.len() + profile.processes.len()
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let map = folder.path().join("perf.map");
+    fs::write(&map, format!("{CODE:x} 1000 hot\n")).unwrap();
+    let mut settings = named();
+    (settings.window, settings.name_early) = (Some(Duration::from_secs(5)), true);
+    let mut run = Run::new(settings);
+    run.process(0, 1, "lasting", Some(&map));
+    let (generated, mut most) = (Arc::clone(&run.space), [0, 0]);
+    for second in 1..4000 {
+        run.process(second, 2, "brief", None);
+        run.space = missing_file("/gone/brief", second);
+        (0..10).for_each(|place| run.running(second, 2, &[CODE + place]));
+        run.recorder.event(Event::ProcessGone(ProcessKey(second)));
+        run.space = Arc::clone(&generated);
+        run.running(0, 1, &[CODE + second]);
+        run.pass(SECOND_ROUNDS);
+        let half = &mut most[usize::from(second >= 2000)];
+        *half = rows(run.recorder.profile()).max(*half);
+    }
+    assert!(most[1] <= most[0] * 5 / 4, "rows kept growing: {most:?}");
+    let window = leaves(&run.recorder.window());
+    let lasting: Vec<_> = window.iter().filter(|leaf| leaf.starts_with("lasting")).collect();
+    assert_eq!((lasting, window.len()), (vec![&"lasting hot".to_owned(); 5], 55));
+}
+
+#[test]
+fn a_stall_is_told_once_and_only_of_a_wait_that_no_signal_ends() {
+    let mut run = Run::new(Settings::default());
+    let mut stalls = Stalls::new(Duration::from_secs(2), Duration::from_secs(3));
+    run.process(1, 7, "db", None);
+    run.process(2, 0, "kernel", None);
+    run.waiting(1, 70, WaitState::Sleeping, true);
+    run.waiting(1, 71, WaitState::Sleeping, false);
+    run.waiting(1, 72, WaitState::Stopped, false);
+    run.waiting(2, 1, WaitState::Sleeping, false);
+    let mut told = Vec::new();
+    for second in 1..=12 {
+        run.pass(SECOND_ROUNDS);
+        if second == 2 {
+            run.waiting(2, 2, WaitState::Blocked, false);
+        }
+        told.extend(stalls.find(run.recorder.builder()));
+    }
+    assert_eq!(run.recorder.profile().time_ns.end, 12 * SECOND_ROUNDS * ROUND_NS);
+    let expected = [
+        r#"thread 71 of "db" (pid 7) has stalled for 3.0 s in "disk""#,
+        r#"thread 2 of "kernel" (pid 0) has stalled for 4.0 s in "disk""#,
+    ];
+    assert_eq!(told, expected);
+}

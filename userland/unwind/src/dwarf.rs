@@ -1,0 +1,313 @@
+//! DWARF call frame information, from `.eh_frame` and `.debug_frame`.
+
+use crate::{
+    End, Image, Section,
+    augmentation::without_flags,
+    cursor::{Cursor, bit},
+    rule::{self, Offsets, ReturnAddress, Rule},
+    stack::Memory,
+};
+use gimli::{
+    BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr,
+    Encoding, EndianSlice, EvaluationResult, FrameDescriptionEntry, LittleEndian, Register,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value, Vendor,
+};
+use sample_arch::Isa;
+use std::{cell::OnceCell, ops::Range};
+
+/// Real expressions take a dozen operations; a damaged one may loop.
+const MAX_OPERATIONS: u32 = 256;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+type Entry<'a> = FrameDescriptionEntry<Bytes<'a>>;
+/// The start of each function and the offset of its entry, by address.
+type Index = OnceCell<Vec<(u64, usize)>>;
+
+/// The indexes of one image's tables, each made on first use.
+#[derive(Default)]
+pub(crate) struct Tables {
+    eh_frame: Index,
+    debug_frame: Index,
+    /// What gimli reads in place of `.eh_frame`, if it cannot read that.
+    rewritten: OnceCell<Option<Vec<u8>>>,
+}
+
+/// A rule, and the code that its entry covers.
+pub(crate) type Found = (Rule, Range<u64>);
+
+impl Tables {
+    pub fn find(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<Found> {
+        self.in_eh_frame(image, isa, address).or_else(|| self.in_debug_frame(image, isa, address))
+    }
+
+    fn in_eh_frame(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<Found> {
+        let section = image.section(".eh_frame")?;
+        let rewritten = self.rewritten.get_or_init(|| without_flags(section.bytes));
+        let mut table = EhFrame::new(rewritten.as_deref().unwrap_or(section.bytes), LittleEndian);
+        table.set_address_size(isa.width.bytes() as u8);
+        // This admits the operation that marks a signed return address, and changes nothing else.
+        table.set_vendor(Vendor::AArch64);
+        let bases = BaseAddresses::default().set_eh_frame(section.address);
+        let header = image.section(".eh_frame_hdr");
+        let offset = header
+            .and_then(|header| search_header(header, isa, address)?.checked_sub(section.address))
+            .and_then(|offset| usize::try_from(offset).ok())
+            .or_else(|| search_index(&self.eh_frame, &table, &bases, address))?;
+        rule_at(&table, &bases, offset, isa, address)
+    }
+
+    fn in_debug_frame(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<Found> {
+        let mut table = DebugFrame::new(image.section(".debug_frame")?.bytes, LittleEndian);
+        table.set_address_size(isa.width.bytes() as u8);
+        table.set_vendor(Vendor::AArch64);
+        let bases = BaseAddresses::default();
+        let offset = search_index(&self.debug_frame, &table, &bases, address)?;
+        rule_at(&table, &bases, offset, isa, address)
+    }
+}
+
+/// The address of the entry that the linker's own index gives.
+fn search_header(header: Section<'_>, isa: &Isa, address: u64) -> Option<u64> {
+    // Linkers write a 32-bit count of rows. A wider one can overflow in gimli's search.
+    if header.bytes.get(2) != Some(&gimli::DW_EH_PE_udata4.0) {
+        return None;
+    }
+    let bases = BaseAddresses::default().set_eh_frame_hdr(header.address);
+    let parsed = EhFrameHdr::new(header.bytes, LittleEndian);
+    let parsed = parsed.parse(&bases, isa.width.bytes() as u8).ok()?;
+    parsed.table()?.lookup(address, &bases).ok()?.direct().ok()
+}
+
+fn search_index<'a, S: UnwindSection<Bytes<'a>>>(
+    index: &Index,
+    table: &S,
+    bases: &BaseAddresses,
+    address: u64,
+) -> Option<usize> {
+    let index = index.get_or_init(|| {
+        let (mut entries, mut index) = (table.entries(bases), Vec::new());
+        while let Ok(Some(entry)) = entries.next() {
+            // Linkers leave the entries of discarded functions at address 0.
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(entry) = partial.parse(S::cie_from_offset)
+                && entry.initial_address() != 0
+                && entry.len() != 0
+            {
+                index.push((entry.initial_address(), entry.offset()));
+            }
+        }
+        index.sort_unstable();
+        index
+    });
+    Some(index[..index.partition_point(|&(start, _)| start <= address)].last()?.1)
+}
+
+fn rule_at<'a, S: UnwindSection<Bytes<'a>>>(
+    table: &S,
+    bases: &BaseAddresses,
+    offset: usize,
+    isa: &Isa,
+    address: u64,
+) -> Option<Found> {
+    let entry = table.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
+    if !entry.contains(address) {
+        return None;
+    }
+    let covered = entry.initial_address()..entry.end_address();
+    let mut context = UnwindContext::new();
+    let row = entry.unwind_info_for_address(table, bases, &mut context, address).ok()?;
+    let expression = |expression: &UnwindExpression<usize>| {
+        Some(Box::<[u8]>::from(expression.get(table).ok()?.0.slice()))
+    };
+    let recovery = |register: Register, rule: &RegisterRule<usize>| {
+        Some(match rule {
+            RegisterRule::Undefined | RegisterRule::SameValue => Recovery::Register(register.0, 0),
+            RegisterRule::Register(other) => Recovery::Register(other.0, 0),
+            &RegisterRule::Offset(offset) => Recovery::Slot(offset),
+            &RegisterRule::ValOffset(offset) => Recovery::FromTop(offset),
+            RegisterRule::Expression(code) => Recovery::SlotAt(expression(code)?),
+            RegisterRule::ValExpression(code) => Recovery::Value(expression(code)?),
+            _ => return None,
+        })
+    };
+
+    let column = entry.cie().return_address_register();
+    let return_rule = row.register(column);
+    if return_rule == RegisterRule::Undefined && declares_root(table, bases, &entry, address) {
+        return Some((Rule::End(End::Root), covered));
+    }
+    let general_registers = row.registers().filter(|(register, _)| bit(register.0) != 0);
+    let general = General {
+        top: match row.cfa() {
+            &CfaRule::RegisterAndOffset { register, offset } => {
+                Recovery::Register(register.0, offset)
+            }
+            CfaRule::Expression(code) => Recovery::Value(expression(code)?),
+        },
+        return_address: recovery(column, &return_rule)?,
+        registers: general_registers
+            .filter(|(register, _)| *register != column)
+            .map(|(register, rule)| Some((register.0, recovery(*register, rule)?)))
+            .collect::<Option<_>>()?,
+        is_signal_frame: entry.is_signal_trampoline(),
+        encoding: entry.cie().encoding(),
+    };
+    let rule = general.as_offsets(isa).map_or_else(|| Rule::General(general.into()), Rule::Offsets);
+    Some((rule, covered))
+}
+
+/// Whether the return address is declared undefined. A row cannot tell that from one that is
+/// never mentioned, as in a leaf that leaves it in the link register.
+fn declares_root<'a, S: UnwindSection<Bytes<'a>>>(
+    table: &S,
+    bases: &BaseAddresses,
+    entry: &Entry<'a>,
+    address: u64,
+) -> bool {
+    let (cie, mut at, mut undefined) = (entry.cie(), entry.initial_address(), false);
+    let column = cie.return_address_register();
+    for mut instructions in [cie.instructions(table, bases), entry.instructions(table, bases)] {
+        while at <= address
+            && let Ok(Some(instruction)) = instructions.next()
+        {
+            match instruction {
+                CallFrameInstruction::AdvanceLoc { delta } => {
+                    at =
+                        at.saturating_add(cie.code_alignment_factor().saturating_mul(delta.into()));
+                }
+                CallFrameInstruction::SetLoc { address } => at = address,
+                CallFrameInstruction::Undefined { register } if register == column => {
+                    undefined = true;
+                }
+                CallFrameInstruction::Restore { register } if register == column => {
+                    undefined = false;
+                }
+                CallFrameInstruction::RestoreState => undefined = false,
+                _ => {}
+            }
+        }
+    }
+    undefined
+}
+
+/// A row of an unwind table, in full.
+pub(crate) struct General {
+    top: Recovery,
+    return_address: Recovery,
+    registers: Box<[(u16, Recovery)]>,
+    pub is_signal_frame: bool,
+    encoding: Encoding,
+}
+
+/// How to get one of the caller's values.
+enum Recovery {
+    Register(u16, i64),
+    FromTop(i64),
+    Slot(i64),
+    SlotAt(Box<[u8]>),
+    Value(Box<[u8]>),
+}
+
+impl General {
+    fn as_offsets(&self, isa: &Isa) -> Option<Offsets> {
+        let Recovery::Register(base, top) = self.top else { return None };
+        let return_address = match self.return_address {
+            Recovery::Slot(slot) => ReturnAddress::At(slot.try_into().ok()?),
+            Recovery::Register(register, 0) => ReturnAddress::In(register),
+            _ => return None,
+        };
+        let mut saved = Vec::new();
+        for &(register, ref recovery) in &self.registers {
+            match *recovery {
+                Recovery::Register(same, 0) if same == register => {}
+                Recovery::FromTop(0) if register == isa.sp => {}
+                Recovery::Slot(slot) if register != isa.sp => {
+                    saved.push((register, slot.try_into().ok()?));
+                }
+                _ => return None,
+            }
+        }
+        let saved = saved.into();
+        let offsets = Offsets { base, top, return_address, saved, ..Offsets::bare(isa, 0) };
+        (!self.is_signal_frame).then_some(offsets)
+    }
+
+    /// Moves `cursor` to the caller and gives its address. A failure leaves `cursor` as it was.
+    pub fn step(&self, cursor: &mut Cursor, memory: &mut Memory) -> Result<u64, End> {
+        let top = self.recover(&self.top, None, cursor, memory)?;
+        let address = self.recover(&self.return_address, Some(top), cursor, memory)?;
+        let (mut caller, mut sp) = (cursor.clone(), top);
+        caller.retain(cursor.isa.callee_saved);
+        for &(register, ref recovery) in &self.registers {
+            match self.recover(recovery, Some(top), cursor, memory) {
+                value if register == cursor.isa.sp => sp = value?,
+                Ok(value) => caller.set(register, value),
+                Err(_) => caller.retain(!bit(register)),
+            }
+        }
+        if self.is_signal_frame {
+            rule::resume_interrupted(&mut caller, sp);
+        } else {
+            cursor.check_progress(sp)?;
+            caller.set_sp(sp);
+            caller.interrupted = false;
+        }
+        *cursor = caller;
+        Ok(address)
+    }
+
+    fn recover(
+        &self,
+        recovery: &Recovery,
+        top: Option<u64>,
+        cursor: &Cursor,
+        memory: &mut Memory,
+    ) -> Result<u64, End> {
+        let from_top = |offset| top.map(|top| top.wrapping_add_signed(offset)).ok_or(End::NoRule);
+        match *recovery {
+            Recovery::Register(register, offset) => {
+                Ok(cursor.get(register, memory)?.wrapping_add_signed(offset))
+            }
+            Recovery::FromTop(offset) => from_top(offset),
+            Recovery::Slot(offset) => memory.word(from_top(offset)?),
+            Recovery::SlotAt(ref code) => {
+                let slot = self.evaluate(code, top, cursor, memory)?;
+                memory.word(slot)
+            }
+            Recovery::Value(ref code) => self.evaluate(code, top, cursor, memory),
+        }
+    }
+
+    fn evaluate(
+        &self,
+        code: &[u8],
+        top: Option<u64>,
+        cursor: &Cursor,
+        memory: &mut Memory,
+    ) -> Result<u64, End> {
+        let mut evaluation =
+            gimli::Expression(Bytes::new(code, LittleEndian)).evaluation(self.encoding);
+        evaluation.set_max_iterations(MAX_OPERATIONS);
+        if let Some(top) = top {
+            evaluation.set_initial_value(top);
+        }
+        let mut progress = evaluation.evaluate();
+        loop {
+            progress = match progress.map_err(|_| End::NoRule)? {
+                EvaluationResult::Complete => break,
+                EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
+                    let value = memory.word(address)? & u64::MAX >> (64 - 8 * size);
+                    evaluation.resume_with_memory(Value::Generic(value))
+                }
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    let is_pc = Some(register.0) == cursor.isa.pc;
+                    let value = if is_pc { cursor.pc } else { cursor.get(register.0, memory)? };
+                    evaluation.resume_with_register(Value::Generic(value))
+                }
+                _ => return Err(End::NoRule),
+            };
+        }
+        let value = evaluation.value_result().ok_or(End::NoRule)?;
+        value.to_u64(u64::MAX).map_err(|_| End::NoRule)
+    }
+}

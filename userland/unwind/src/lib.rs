@@ -1,0 +1,92 @@
+//! Turns registers and a copy of a stack into frames. It touches no process and no file.
+//!
+//! Each step goes by the first of these that covers the address: a known stub, such as a signal
+//! trampoline; Go's function table; `.eh_frame`; `.debug_frame`; the instruction set's own tables;
+//! the frame pointer. A return address counts only if a call precedes it, and a walk that does
+//! not reach the root says why.
+//!
+//! ```
+//! use sample_arch::{CodeAddress, Registers};
+//! use sample_arch_amd64::isa::AMD64;
+//! use sample_unwind::{Code, End, Place, Thread, Unwinder};
+//!
+//! struct Jit;
+//! impl Code for Jit {
+//!     type Frame = u64;
+//!     fn id(&self) -> u32 { 0 }
+//!     fn place(&mut self, address: u64) -> Place {
+//!         if (0x1000..0x2000).contains(&address) { Place::Generated } else { Place::Unmapped }
+//!     }
+//!     fn frame(&mut self, address: CodeAddress, _: bool) -> u64 { address.value() }
+//! }
+//!
+//! let mut registers = Registers::new(0x1010);
+//! registers.set(AMD64.sp, 0x7000);
+//! registers.set(AMD64.fp, 0x7000);
+//! // One frame record, which leads past the end of the copy.
+//! let copy = [0x7040, 0x1234].map(u64::to_le_bytes);
+//!
+//! let mut unwinder = Unwinder::default();
+//! let thread = Thread::new(&AMD64, &registers, false);
+//! let (frames, end) = unwinder.unwind(thread, &(0x7000, copy.as_flattened()), &mut Jit);
+//! assert_eq!((frames, end), (&[0x1010, 0x1234][..], End::StackLimit));
+//! ```
+#![forbid(unsafe_code)]
+
+mod augmentation;
+mod code;
+mod cursor;
+mod dwarf;
+mod module;
+mod no_table;
+mod recover;
+mod rule;
+mod shortcut;
+mod stack;
+mod walk;
+
+pub use code::{Code, GoFrame, Image, Instructions, Place};
+pub use module::Module;
+pub use sample_arch::isa::Section;
+pub use stack::Stack;
+pub use walk::Unwinder;
+
+use sample_arch::{Isa, Registers};
+
+/// A walk ends with [`End::DepthLimit`] once it has this many frames.
+pub const MAX_DEPTH: usize = 16_000;
+
+/// Where a thread stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Thread<'a> {
+    isa: &'static Isa,
+    registers: &'a Registers,
+    in_system_call: bool,
+}
+
+impl<'a> Thread<'a> {
+    /// In a system call, the program counter follows the instruction that made it.
+    pub fn new(isa: &'static Isa, registers: &'a Registers, in_system_call: bool) -> Self {
+        Self { isa, registers, in_system_call }
+    }
+}
+
+/// Why a walk ended. In every case but the first, outer frames are missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum End {
+    /// The last frame is the thread's first function.
+    Root,
+    /// The stack goes on past the limit of the copy.
+    StackLimit,
+    /// The next frame lies in a hole in the copy, or on another stack.
+    Unreadable,
+    /// No table covers the code, and no frame pointer can be trusted.
+    NoRule,
+    /// The next step needs a register that was not captured.
+    MissingRegister,
+    /// A table led backwards, or to an address that no call returns to.
+    BadFrame,
+    /// There are more than [`MAX_DEPTH`] frames.
+    DepthLimit,
+}
