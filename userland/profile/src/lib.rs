@@ -1,0 +1,72 @@
+//! The model of a sampling run, and its capture file.
+//!
+//! A [`Builder`] collects a run into a [`Profile`]. Threads on a CPU are timed [`Sample`]s;
+//! threads off CPU are [`Span`]s of rounds, so a long sleep costs one entry. A
+//! [`CaptureFile`] streams the run to disk as it goes on, and [`open`] reads it back.
+//!
+//! ```
+//! use sample_profile::{Builder, Function, Image, Location, Process, Run, Wait, WaitState};
+//!
+//! let mut builder = Builder::new(Run::new(10_000_000));
+//! builder.process(1, Process::new(812, "sleep"));
+//! let mut location = Location::new(Some(builder.image(Image::new("/bin/sleep", []))), 6736);
+//! location.function = Function::Named { name: builder.name("_start"), offset: 32 };
+//! let location = builder.location(location);
+//! let frame = builder.frame(0x20_1a50, location);
+//! let stack = builder.stack(&[frame], None, &[], false);
+//! let thread = builder.thread(1, 100_131, b"sleep");
+//! builder.begin_wait(thread, stack, &Wait::new(WaitState::Sleeping, "nanslp"), 0, 0, None);
+//! builder.rounds(100);
+//!
+//! let profile = builder.finish();
+//! assert_eq!(profile.spans[0].end_round, 100);
+//!
+//! let mut file = Vec::new();
+//! sample_profile::write(&profile, &mut file)?;
+//! assert_eq!(sample_profile::read(&file[..])?, profile);
+//! # Ok::<(), sample_profile::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+/// Defines an enum whose cases have a name in reports and, by their order, a number in files.
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$case_doc:meta])* $case:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$case_doc])* $case,)*
+        }
+
+        impl $name {
+            /// Every case, in order.
+            pub const ALL: &[Self] = &[$(Self::$case),*];
+
+            /// The name that reports use.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$case => $text,)*
+                }
+            }
+        }
+    };
+}
+
+mod activity;
+mod builder;
+mod code;
+mod compact;
+mod file;
+mod index;
+mod profile;
+mod run;
+mod table;
+mod window;
+
+pub use activity::*;
+pub use builder::Builder;
+pub use code::*;
+pub use file::*;
+pub use profile::Profile;
+pub use run::*;
+pub use table::*;

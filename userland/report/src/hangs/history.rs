@@ -1,0 +1,104 @@
+//! What each thread was doing in a given round. It covers the threads that a filter leaves out,
+//! because an owner may be one of them.
+
+use super::LASTING_NS;
+use crate::Selection;
+use rustc_hash::FxHashMap;
+use sample_profile::{Blocker, Id, Owner, Sample, Span, ThreadId};
+
+pub(super) struct History<'s, 'p> {
+    pub selection: &'s Selection<'p>,
+    threads: Vec<Past<'p>>,
+    by_pid: FxHashMap<u32, Vec<ThreadId>>,
+    by_tid: FxHashMap<(u32, u32), Vec<ThreadId>>,
+}
+
+/// One thread's spans and samples, each in order of time.
+#[derive(Clone, Default)]
+struct Past<'p> {
+    spans: Vec<Span>,
+    samples: Vec<&'p Sample>,
+}
+
+impl<'s, 'p> History<'s, 'p> {
+    pub fn new(selection: &'s Selection<'p>) -> Self {
+        let profile = selection.profile;
+        let mut threads = vec![Past::default(); profile.threads.len()];
+        let (mut by_pid, mut by_tid) = (FxHashMap::default(), FxHashMap::default());
+        if profile.waits.rows().iter().any(|wait| wait.blocker.is_some()) {
+            for span in profile.spans.iter().filter_map(|&span| selection.clip(span)) {
+                threads[span.thread.index()].spans.push(span);
+            }
+            for sample in &profile.samples {
+                threads[sample.thread.index()].samples.push(sample);
+            }
+            for (id, thread) in profile.threads.iter() {
+                let pid = profile.processes[thread.process].pid;
+                Vec::push(by_pid.entry(pid).or_default(), id);
+                Vec::push(by_tid.entry((pid, thread.tid)).or_default(), id);
+            }
+        }
+        Self { selection, threads, by_pid, by_tid }
+    }
+
+    /// The spans of the selected threads that have a blocker, thread by thread.
+    pub fn blocked(&self) -> impl Iterator<Item = &Span> {
+        let spans = self.threads.iter().flat_map(|past| &past.spans);
+        spans.filter(|span| self.selection.keeps(span.thread) && self.blocker(span).is_some())
+    }
+
+    pub fn blocker(&self, span: &Span) -> Option<&'p Blocker> {
+        self.selection.profile.waits[span.wait].blocker.as_ref()
+    }
+
+    pub fn span_at(&self, thread: ThreadId, round: u64) -> Option<&Span> {
+        self.last_span(thread, round).filter(|span| round < span.end_round)
+    }
+
+    /// The last span that began by `round`.
+    pub fn last_span(&self, thread: ThreadId, round: u64) -> Option<&Span> {
+        let spans = &self.threads[thread.index()].spans;
+        spans[..spans.partition_point(|span| span.first_round <= round)].last()
+    }
+
+    /// The last sample up to the end of `round`.
+    pub fn last_sample(&self, thread: ThreadId, round: u64) -> Option<&'p Sample> {
+        let samples = &self.threads[thread.index()].samples;
+        let end = self.selection.round_ns(round.saturating_add(1));
+        samples[..samples.partition_point(|sample| sample.time_ns < end)].last().copied()
+    }
+
+    /// The sampled threads that `owner` stands for, whenever they lived.
+    pub fn candidates(&self, owner: &Owner) -> &[ThreadId] {
+        let threads = match owner.tid {
+            Some(tid) => self.by_tid.get(&(owner.pid, tid)),
+            None => self.by_pid.get(&owner.pid),
+        };
+        threads.map_or(&[], Vec::as_slice)
+    }
+
+    /// The sampled threads that `owner` stood for in `round`.
+    pub fn threads_of(&self, owner: &Owner, round: u64) -> impl Iterator<Item = ThreadId> {
+        self.candidates(owner).iter().copied().filter(move |&thread| self.is_alive(thread, round))
+    }
+
+    /// No event tells of a thread's exit, so one that was seen lately counts as alive.
+    fn is_alive(&self, thread: ThreadId, round: u64) -> bool {
+        if self.span_at(thread, round).is_some() {
+            return true;
+        }
+        let selection = self.selection;
+        let now = selection.round_ns(round);
+        if selection.profile.process_of(thread).end_ns.is_some_and(|end| end < now) {
+            return false;
+        }
+        let waited = self.last_span(thread, round).map(|span| selection.round_ns(span.end_round));
+        let ran = self.last_sample(thread, round).map(|sample| sample.time_ns);
+        let Some(seen) = waited.max(ran) else { return false };
+        let past = &self.threads[thread.index()];
+        let patience = LASTING_NS.max(selection.sample_ns.saturating_mul(2));
+        now < seen.saturating_add(patience)
+            || past.spans.last().is_some_and(|span| span.first_round > round)
+            || past.samples.last().is_some_and(|sample| sample.time_ns > now)
+    }
+}

@@ -1,0 +1,292 @@
+//! The part of a profile that a report shows. Every format counts from here, so all agree.
+
+use crate::{Error, words};
+use rustc_hash::FxHashMap;
+use sample_profile::{
+    CpuMode, Id, Process, Profile, Sample, Span, StackId, Thread, ThreadId, WaitId, WaitState,
+};
+use std::ops::Range;
+
+/// What to keep of a profile. An empty list keeps everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Filter {
+    /// Threads on a CPU, off it, or both.
+    pub state: States,
+    /// The name of the probe whose samples count; by default the first.
+    pub probe: Option<String>,
+    /// Process ids or names.
+    pub processes: Vec<String>,
+    /// Thread ids or names.
+    pub threads: Vec<String>,
+    /// Jail ids or names. The host is `0` or `host`.
+    pub jails: Vec<String>,
+    /// The first moment, in nanoseconds since the run began.
+    pub from_ns: Option<u64>,
+    /// The moment past the last.
+    pub to_ns: Option<u64>,
+}
+
+/// Which states of a thread count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum States {
+    /// Every state.
+    #[default]
+    All,
+    /// On a CPU.
+    Running,
+    /// Off CPU, which includes waiting for one.
+    Waiting,
+}
+
+/// What a thread was doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Activity {
+    Running(CpuMode),
+    Waiting(WaitId),
+}
+
+/// All that one thread spent on one stack and one activity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub thread: ThreadId,
+    pub stack: StackId,
+    pub activity: Activity,
+    /// Samples, each of [`Selection::sample_ns`]. Never zero.
+    pub count: u64,
+    /// The age of the longest of its waits; zero for running.
+    pub age: Age,
+}
+
+/// How long a wait had lasted when it was last seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Age {
+    pub ns: u64,
+    /// If not, the wait may have begun earlier.
+    pub is_exact: bool,
+}
+
+/// A thread's time in each state, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Times {
+    pub running: u64,
+    pub runnable: u64,
+    pub waiting: u64,
+}
+
+/// A profile seen through a [`Filter`].
+#[derive(Debug)]
+pub struct Selection<'p> {
+    pub(crate) profile: &'p Profile,
+    pub(crate) filter: Filter,
+    /// The index of the probe whose samples count.
+    pub(crate) probe: u16,
+    /// The time that a count of one stands for: that probe's interval.
+    pub(crate) sample_ns: u64,
+    pub(crate) time_ns: Range<u64>,
+    pub(crate) rounds: Range<u64>,
+    /// By pid, process, tid, stack and activity.
+    pub(crate) entries: Vec<Entry>,
+    kept_threads: Vec<bool>,
+}
+
+impl<'p> Selection<'p> {
+    /// Applies `filter`. It fails if the filter names a probe that the run did not have.
+    pub fn new(profile: &'p Profile, filter: &Filter) -> Result<Self, Error> {
+        let probe = find_probe(profile, filter.probe.as_deref())?;
+        let start = filter.from_ns.unwrap_or(0).max(profile.time_ns.start);
+        let end = filter.to_ns.unwrap_or(u64::MAX).min(profile.time_ns.end).max(start);
+        let round = |ns: u64| ns.div_ceil(profile.run.interval_ns.max(1));
+        let keeps = |thread: &Thread| filter.keeps(&profile.processes[thread.process], thread);
+        let mut selection = Self {
+            profile,
+            filter: filter.clone(),
+            probe,
+            sample_ns: profile.run.probe_interval_ns(probe).max(1),
+            time_ns: start..end,
+            rounds: round(start).max(profile.rounds.start)..round(end).min(profile.rounds.end),
+            entries: Vec::new(),
+            kept_threads: profile.threads.rows().iter().map(keeps).collect(),
+        };
+        selection.entries = selection.add_up();
+        Ok(selection)
+    }
+
+    /// The number of samples, which is the same in every format.
+    pub fn total(&self) -> u64 {
+        total(&self.entries)
+    }
+
+    pub(crate) fn duration_ns(&self) -> u64 {
+        self.time_ns.end - self.time_ns.start
+    }
+
+    pub(crate) fn keeps(&self, thread: ThreadId) -> bool {
+        self.kept_threads[thread.index()]
+    }
+
+    /// The running samples that count, once each.
+    pub(crate) fn samples(&self) -> impl Iterator<Item = &'p Sample> {
+        let all =
+            if self.filter.state == States::Waiting { &[][..] } else { &self.profile.samples };
+        all.iter().filter(|sample| {
+            sample.probe == self.probe
+                && self.time_ns.contains(&sample.time_ns)
+                && self.keeps(sample.thread)
+        })
+    }
+
+    /// The waits that count, cut to the time range. Each counts [`Self::count_of`] times.
+    pub(crate) fn spans(&self) -> impl Iterator<Item = Span> {
+        let all = if self.filter.state == States::Running { &[][..] } else { &self.profile.spans };
+        all.iter().filter(|span| self.keeps(span.thread)).filter_map(|&span| self.clip(span))
+    }
+
+    /// The part of a span that lies in the time range.
+    pub(crate) fn clip(&self, mut span: Span) -> Option<Span> {
+        span.first_round = span.first_round.max(self.rounds.start);
+        span.end_round = span.end_round.min(self.rounds.end);
+        (span.first_round < span.end_round).then_some(span)
+    }
+
+    /// A wait's weight in samples of the selected probe. Both ends are rounded to the probe's
+    /// grid, so that the errors of many short waits do not add up. It can be zero.
+    pub(crate) fn count_of(&self, span: &Span) -> u64 {
+        let slot = |round| self.round_ns(round).saturating_add(self.sample_ns / 2) / self.sample_ns;
+        slot(span.end_round) - slot(span.first_round)
+    }
+
+    /// When a round begins.
+    pub(crate) fn round_ns(&self, round: u64) -> u64 {
+        round.saturating_mul(self.profile.run.interval_ns)
+    }
+
+    /// How long a wait had lasted by the start of `round`.
+    pub(crate) fn age_at(&self, span: &Span, round: u64) -> Age {
+        let ns = i128::from(self.round_ns(round)) - i128::from(span.since_ns);
+        Age { ns: u64::try_from(ns.max(0)).unwrap_or(u64::MAX), is_exact: span.since_is_known }
+    }
+
+    pub(crate) fn age_of(&self, span: &Span) -> Age {
+        self.age_at(span, span.end_round)
+    }
+
+    /// The time between the timer's firings, given the slots that it missed.
+    pub(crate) fn achieved_ns(&self) -> u64 {
+        let counts = self.profile.counts.timers.get(usize::from(self.probe));
+        match counts.filter(|counts| counts.missed < counts.attempted) {
+            None => self.sample_ns,
+            Some(counts) => {
+                let due = u128::from(self.sample_ns) * u128::from(counts.attempted);
+                let fired = u128::from(counts.attempted - counts.missed);
+                u64::try_from(due / fired).unwrap_or(u64::MAX)
+            }
+        }
+    }
+
+    /// The time that an entry stands for.
+    pub(crate) fn time_of(&self, entry: &Entry) -> u64 {
+        entry.count.saturating_mul(match entry.activity {
+            Activity::Running(_) => self.achieved_ns(),
+            Activity::Waiting(_) => self.sample_ns,
+        })
+    }
+
+    /// The times of one thread's entries.
+    pub(crate) fn times(&self, entries: &[Entry]) -> Times {
+        let mut times = Times::default();
+        for entry in entries {
+            let time = match entry.activity {
+                Activity::Running(_) => &mut times.running,
+                Activity::Waiting(wait) => match self.profile.waits[wait].state {
+                    WaitState::Runnable => &mut times.runnable,
+                    _ => &mut times.waiting,
+                },
+            };
+            *time = time.saturating_add(self.time_of(entry));
+        }
+        // Slots may have been missed on other CPUs than this thread's.
+        times.running = times.running.min(self.duration_ns().max(self.sample_ns));
+        times
+    }
+
+    /// The entries of each process.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = (&'p Process, &[Entry])> {
+        let process = |entry: &Entry| self.profile.threads[entry.thread].process;
+        self.entries
+            .chunk_by(move |a, b| process(a) == process(b))
+            .map(|entries| (self.profile.process_of(entries[0].thread), entries))
+    }
+
+    /// `running`, or the name of the wait's state.
+    pub(crate) fn state_name(&self, activity: Activity) -> &'static str {
+        match activity {
+            Activity::Running(_) => "running",
+            Activity::Waiting(wait) => self.profile.waits[wait].state.name(),
+        }
+    }
+
+    fn add_up(&self) -> Vec<Entry> {
+        let mut sums = FxHashMap::<_, (u64, Age)>::default();
+        for sample in self.samples() {
+            let key = (sample.thread, sample.stack, Activity::Running(sample.mode));
+            sums.entry(key).or_default().0 += 1;
+        }
+        for span in self.spans() {
+            let key = (span.thread, span.stack, Activity::Waiting(span.wait));
+            let (count, age) = sums.entry(key).or_default();
+            *count = count.saturating_add(self.count_of(&span));
+            *age = self.age_of(&span).max(*age);
+        }
+        let mut entries: Vec<Entry> = sums
+            .into_iter()
+            .map(|((thread, stack, activity), (count, age))| Entry {
+                thread,
+                stack,
+                activity,
+                count,
+                age,
+            })
+            .filter(|entry| entry.count > 0)
+            .collect();
+        entries.sort_unstable_by_key(|entry| {
+            let thread = &self.profile.threads[entry.thread];
+            let pid = self.profile.processes[thread.process].pid;
+            (pid, thread.process, thread.tid, entry.thread, entry.stack, entry.activity)
+        });
+        entries
+    }
+}
+
+/// Splits entries into those of each thread.
+pub(crate) fn by_thread(entries: &[Entry]) -> impl Iterator<Item = (ThreadId, &[Entry])> {
+    entries.chunk_by(|a, b| a.thread == b.thread).map(|entries| (entries[0].thread, entries))
+}
+
+pub(crate) fn total<'e>(entries: impl IntoIterator<Item = &'e Entry>) -> u64 {
+    entries.into_iter().fold(0, |sum, entry| sum.saturating_add(entry.count))
+}
+
+impl Filter {
+    fn keeps(&self, process: &Process, thread: &Thread) -> bool {
+        let any = |wanted: &[String], id: u32, name: &str| {
+            wanted.is_empty() || wanted.iter().any(|word| word == name || word.parse() == Ok(id))
+        };
+        let (jail, jail_name) =
+            process.jail.as_ref().map_or((0, "host"), |jail| (jail.id, &jail.name));
+        any(&self.processes, process.pid, &process.name)
+            && any(&self.threads, thread.tid, &thread.name)
+            && any(&self.jails, jail, jail_name)
+    }
+}
+
+fn find_probe(profile: &Profile, wanted: Option<&str>) -> Result<u16, Error> {
+    let Some(wanted) = wanted else { return Ok(0) };
+    let probes = &profile.run.probes;
+    let found = probes.iter().position(|probe| probe.name.eq_ignore_ascii_case(wanted));
+    found.and_then(|index| u16::try_from(index).ok()).ok_or_else(|| Error::UnknownProbe {
+        name: wanted.to_owned(),
+        known: probes.iter().map(|probe| words::printable(&probe.name).into_owned()).collect(),
+    })
+}

@@ -1,0 +1,11 @@
+//! Every format, from made-up profiles.
+
+mod diff;
+mod formats;
+mod hangs;
+#[allow(dead_code)]
+#[path = "../visual/scenes.rs"]
+mod scenes;
+mod selection;
+mod support;
+mod text;

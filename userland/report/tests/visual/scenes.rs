@@ -1,0 +1,211 @@
+//! Made-up profiles.
+
+use sample_profile::{
+    Blocker, Builder, Counts, CpuMode, FrameId, Function, Image, Jail, Location, Owner, Probe,
+    Process, Profile, Resource, Run, Sample, StackId, SweepCounts, ThreadId, TimerCounts, Wait,
+    WaitState,
+};
+use sample_report::{Filter, Format, Selection, TextOptions};
+use std::ops::Range;
+
+pub const ROUND_NS: u64 = 10_000_000;
+
+/// Names that would run, end an element or break XML if they were not kept as text.
+pub const MARKUP: [&str; 6] = [
+    "</script><script>window.broken=1</script>",
+    "<!--<script>",
+    "<img src=x onerror='window.broken=1'>",
+    "a&amp;b & \"c\" 'd' \\u003c ]]>",
+    "esc\x1b[31m nul\0 line\n\u{2028} \u{ffff}",
+    "core::ptr::drop_in_place<[u8; 4]>",
+];
+
+/// [`MARKUP`] as reports show it.
+pub fn shown_markup() -> [String; 6] {
+    MARKUP.map(|name| name.replace(['\x1b', '\0', '\n', '\u{2028}', '\u{ffff}'], "\u{fffd}"))
+}
+
+pub struct Scene {
+    pub builder: Builder,
+    sample_ns: u64,
+}
+
+impl Scene {
+    pub fn new() -> Self {
+        Self::of(Run::new(ROUND_NS))
+    }
+
+    fn of(mut run: Run) -> Self {
+        run.cpus = vec![0, 1];
+        Self { sample_ns: run.probe_interval_ns(0), builder: Builder::new(run) }
+    }
+
+    pub fn thread(&mut self, pid: u32, process: &str, tid: u32, name: &str) -> ThreadId {
+        self.builder.process(pid.into(), Process::new(pid, process));
+        self.builder.thread(pid.into(), tid, name.as_bytes())
+    }
+
+    pub fn frame(&mut self, name: &str, is_kernel: bool) -> FrameId {
+        let path = if is_kernel { "/boot/kernel/kernel" } else { "/bin/app" };
+        let mut location = Location::new(Some(self.builder.image(Image::new(path, []))), 0);
+        location.function = Function::Named { name: self.builder.name(name), offset: 0 };
+        location.is_kernel = is_kernel;
+        let location = self.builder.location(location);
+        self.builder.frame(0x1000, location)
+    }
+
+    /// Both halves are given root first.
+    pub fn stack(&mut self, user: &[&str], kernel: &[&str]) -> StackId {
+        let user = Vec::from_iter(user.iter().rev().map(|name| self.frame(name, false)));
+        let kernel = Vec::from_iter(kernel.iter().rev().map(|name| self.frame(name, true)));
+        self.builder.stack(&user, None, &kernel, false)
+    }
+
+    /// A sample in each of the probe's slots.
+    pub fn run(&mut self, thread: ThreadId, stack: StackId, slots: Range<u64>, mode: CpuMode) {
+        let cpu = u32::from(mode == CpuMode::Idle);
+        for time_ns in slots.map(|slot| slot * self.sample_ns + self.sample_ns / 3) {
+            let sample = Sample { time_ns, thread, stack, probe: 0, cpu, mode, lateness_ns: None };
+            self.builder.sample(sample);
+        }
+    }
+
+    pub fn wait(&mut self, thread: ThreadId, stack: StackId, rounds: Range<u64>, wait: &Wait) {
+        self.builder.begin_wait(
+            thread,
+            stack,
+            wait,
+            rounds.start,
+            rounds.start * ROUND_NS,
+            Some(0),
+        );
+        let profile = self.builder.profile();
+        let (pid, tid) = (profile.process_of(thread).pid, profile.threads[thread].tid);
+        self.builder.end_wait(pid.into(), tid, rounds.end);
+    }
+
+    pub fn finish(mut self, rounds: u64) -> Profile {
+        self.builder.rounds(rounds);
+        self.builder.finish()
+    }
+}
+
+pub fn sleep() -> Wait {
+    Wait::new(WaitState::Sleeping, "nanslp")
+}
+
+fn mutex(address: u64, pid: u32, tid: u32) -> Wait {
+    let mut wait = Wait::new(WaitState::Sleeping, "umtx");
+    let owners = vec![Owner { pid, tid: Some(tid), name: "db".into() }];
+    wait.blocker = Some(Blocker { resource: Resource::PthreadMutex, address, owners });
+    wait
+}
+
+pub fn report(profile: &Profile, filter: &Filter, format: Format) -> String {
+    let mut out = Vec::new();
+    let selection = Selection::new(profile, filter).unwrap();
+    selection.write(format, &TextOptions::default(), &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+/// Four seconds, 1,300 samples. `web` parses for a second, writes for one and then sleeps;
+/// `db`, in a jail, deadlocks in the last two, with a third thread behind it for the last one.
+pub fn server() -> Profile {
+    let mut scene = Scene::new();
+    let web = scene.thread(10, "web", 101, "worker");
+    let parse = scene.stack(&["main", "serve", "parse", "value", "parse"], &[]);
+    let write = scene.stack(&["main", "serve", "write"], &["sys_write", "copyin"]);
+    let nap = scene.stack(&["main", "nap"], &["sys_nanosleep", "mi_switch"]);
+    scene.run(web, parse, 0..100, CpuMode::User);
+    scene.run(web, write, 100..200, CpuMode::System);
+    scene.wait(web, nap, 200..400, &sleep());
+
+    for (tid, name, first, lock, owner) in [
+        (201, "commit", 200, 0xa0, 202),
+        (202, "vacuum", 200, 0xb0, 201),
+        (203, "query", 300, 0xc0, 201),
+    ] {
+        let thread = scene.thread(20, "db", tid, name);
+        let stack = scene.stack(&["start", name, "lock"], &["do_lock_umutex", "mi_switch"]);
+        scene.wait(thread, stack, first..400, &mutex(lock, 20, owner));
+    }
+    let mut db = Process::new(20, "db");
+    db.jail = Some(Jail { id: 3, name: "store".into() });
+    scene.builder.process(20, db);
+
+    let (idle, stack) = (scene.thread(11, "idle", 111, "cpu1"), scene.stack(&[], &["cpu_idle"]));
+    scene.run(idle, stack, 0..400, CpuMode::Idle);
+    scene.finish(400)
+}
+
+/// Short waits in rounds of 10 ms, beside a probe whose interval does not divide them.
+pub fn mixed_intervals() -> Profile {
+    let mut run = Run::new(ROUND_NS);
+    run.probes =
+        vec![Probe { name: "profile-997".into(), interval_ns: 1_003_009, every_cpu: true }];
+    let mut scene = Scene::of(run);
+    let (busy, napper) = (scene.thread(1, "app", 1, "busy"), scene.thread(1, "app", 2, "napper"));
+    let (spin, nap) = (scene.stack(&["spin"], &[]), scene.stack(&["nap"], &[]));
+    scene.run(busy, spin, 0..2991, CpuMode::User);
+    for first in (0..300).step_by(10) {
+        scene.wait(napper, nap, first..first + 7, &sleep());
+    }
+    scene.finish(300)
+}
+
+/// One wait that counts 99 times and, 5 s later, one sample.
+pub fn ninety_nine_to_one() -> Profile {
+    let mut scene = Scene::new();
+    let thread = scene.thread(1, "app", 1, "");
+    let (a, b) = (scene.stack(&["a"], &[]), scene.stack(&["b"], &[]));
+    scene.wait(thread, a, 0..99, &sleep());
+    scene.run(thread, b, 599..600, CpuMode::User);
+    scene.finish(600)
+}
+
+/// [`MARKUP`] as a stack of 100 samples, and in every other kind of name.
+pub fn markup() -> Profile {
+    let hostile = MARKUP.concat();
+    let mut run = Run::new(ROUND_NS);
+    (run.host, run.release) = (format!("</title>{hostile}"), hostile.clone());
+    let mut scene = Scene::of(run);
+    let thread = scene.thread(1, &hostile, 1, "");
+    scene.builder.thread(1, 1, b"a b\n\xff</script>");
+    scene.builder.notice(&hostile);
+    let stack = scene.stack(&MARKUP, &[]);
+    let mut wait = Wait::new(WaitState::Sleeping, &hostile);
+    (wait.interruptible, wait.mount) = (false, Some(hostile));
+    scene.run(thread, stack, 0..10, CpuMode::User);
+    scene.wait(thread, stack, 10..100, &wait);
+    scene.finish(100)
+}
+
+pub fn lossy() -> Profile {
+    let mut scene = Scene::new();
+    let timer = TimerCounts { attempted: 100, dropped: 100, ..TimerCounts::default() };
+    scene.builder.counts(Counts::new(vec![timer], SweepCounts::default(), 0));
+    scene.finish(50)
+}
+
+/// 100,000 distinct stacks of 25 frames from 1,000 threads, and one of 10,000 frames.
+pub fn large() -> Profile {
+    let mut scene = Scene::new();
+    let frames =
+        Vec::from_iter((0..5000).map(|n| scene.frame(&format!("module::step_{n}"), false)));
+    let threads = Vec::from_iter((0..1000).map(|n| scene.thread(n / 50 + 1, "app", n, "worker")));
+    for n in 0..100_000 {
+        let branches = [1, 10, 100, 1000, 10_000].map(|place| n / place % 10);
+        let frame = |depth: usize| match depth {
+            0..15 => frames[depth / 3 * 30 + depth % 3 * 10 + branches[depth / 3]],
+            _ => frames[(n * 31 + depth * 977) % frames.len()],
+        };
+        let stack =
+            scene.builder.stack(&Vec::from_iter((0..25).rev().map(frame)), None, &[], false);
+        let slot = n as u64 / 1000;
+        scene.run(threads[n % 1000], stack, slot..slot + 1, CpuMode::User);
+    }
+    let (thread, deep) =
+        (scene.thread(99, "deep", 9999, ""), scene.stack(&["recurse"; 10_000], &[]));
+    scene.wait(thread, deep, 0..100, &sleep());
+    scene.finish(100)
+}
