@@ -1,0 +1,61 @@
+//! Prefixes of tools that `prefix` has never heard of.
+//!
+//! Whatever stands before an unmistakable kernel message is a prefix. Its shape, with any number
+//! in place of each number, is then stripped from the lines that follow.
+
+/// Messages that a kernel prints at the very start of a line.
+const ANCHORS: [&str; 10] = [
+    "PID    TID COMM",
+    "#0 0x",
+    "Call Trace:",
+    "Call trace:",
+    "KDB: stack backtrace:",
+    "Fatal trap ",
+    "RIP: 0010:",
+    "lock order reversal:",
+    "------------[ cut here ]",
+    "[<0>] ",
+];
+
+#[derive(Default)]
+pub(super) struct LearnedPrefix {
+    example: String,
+}
+
+impl LearnedPrefix {
+    /// The line without the prefix, if it has one. Meant for lines that mean nothing as they are.
+    pub fn strip<'a>(&mut self, line: &'a str) -> Option<&'a str> {
+        if let Some(start) = anchor(line).filter(|&start| start > 0) {
+            self.example = line[..start].trim_end().to_owned();
+            return Some(&line[start..]);
+        }
+        let mut rest = line;
+        let mut example = self.example.as_str();
+        while let Some(first) = example.chars().next() {
+            let varies = |character: char| character.is_ascii_digit() || character.is_whitespace();
+            if varies(first) {
+                example = example.trim_start_matches(varies);
+                // The last number of the prefix must not swallow the first one of the message.
+                rest = if example.is_empty() {
+                    rest.trim_start().trim_start_matches(|c: char| c.is_ascii_digit())
+                } else {
+                    rest.trim_start_matches(varies)
+                };
+            } else {
+                example = &example[first.len_utf8()..];
+                rest = rest.strip_prefix(first)?;
+            }
+        }
+        (rest.len() < line.len()).then(|| rest.trim_start())
+    }
+}
+
+fn anchor(line: &str) -> Option<usize> {
+    let whole = |anchor: &&str| {
+        let start = line.find(anchor)?;
+        (!anchor.ends_with("race:") || line.ends_with(anchor)).then_some(start)
+    };
+    let cpu_line = || line.find("CPU: ").filter(|_| line.contains(" Comm: "));
+    let freebsd_cpu = || line.find("cpuid = ");
+    ANCHORS.iter().find_map(whole).or_else(cpu_line).or_else(freebsd_cpu)
+}

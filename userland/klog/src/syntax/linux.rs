@@ -1,0 +1,266 @@
+//! Linux's lists and interrupted pcs, on every architecture.
+
+use super::cursor::Cursor;
+use super::{Certainty, Entry, Event, Pc, Style, registers};
+use crate::arch::{Arch, NULL_PAGE_END, is_kernel_address};
+use crate::trace::{Frame, System};
+
+const STACK_MARKERS: [(&str, &str); 12] = [
+    ("</IRQ>", "end of the interrupt stack"),
+    ("<EOI>", "end of the interrupt stack"),
+    ("</SOFTIRQ>", "end of the softirq stack"),
+    ("</NMI>", "end of the NMI stack"),
+    ("<<EOE>>", "end of the exception stack"),
+    ("<EOE>", "end of the exception stack"),
+    ("</#DF>", "end of the double fault stack"),
+    ("</#DB>", "end of the debug stack"),
+    ("</#MC>", "end of the machine check stack"),
+    ("</#VC>", "end of the #VC stack"),
+    ("</ENTRY_TRAMPOLINE>", "end of the entry stack"),
+    ("</SYSENTER>", "end of the entry stack"),
+];
+
+pub(super) fn classify(text: &str) -> Option<Event> {
+    let line = Cursor(text);
+    arm_entry(line)
+        .or_else(|| entry(line))
+        .map(Event::Entry)
+        .or_else(|| x86_pc(line))
+        .or_else(|| other_pc(line).map(Event::Pc))
+        .or_else(|| marker(line))
+        .or_else(|| heading(text))
+}
+
+/// `f+0x1/0x2 [module]`, or `0x…` where the kernel knows no name.
+fn place(text: &mut Cursor<'_>) -> Option<Frame> {
+    text.attempt(|text| {
+        let mut frame = match text.symbol() {
+            Some(symbol) => Frame::named(symbol, text.eat("+0x")?.hex()?),
+            None => Frame::at(text.eat("0x")?.hex()?),
+        };
+        if frame.symbol.is_some() && text.skip("/") {
+            frame.size = text.hex();
+        }
+        text.attempt(|text| module(text, &mut frame));
+        Some(frame)
+    })
+}
+
+/// `[name]` or `[name build-id]`
+fn module(text: &mut Cursor<'_>, frame: &mut Frame) -> Option<()> {
+    let name = text
+        .blanks()
+        .eat("[")?
+        .take(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))?;
+    let build_id = text.blanks().take(|byte| byte.is_ascii_hexdigit());
+    text.eat("]")?;
+    frame.module = Some(name.to_owned());
+    frame.module_build_id = build_id.map(str::to_owned);
+    Some(())
+}
+
+/// `[<address>]` or `[address]`, with the number of its digits.
+fn bracketed(text: &mut Cursor<'_>) -> Option<(u64, usize)> {
+    text.attempt(|text| {
+        let angled = text.eat("[")?.skip("<");
+        // Until the kernel can hash pointers, it hides them.
+        let hidden = text.blanks().eat_any(&["(ptrval)", "(____ptrval____)"]).map(|_| (0, 8));
+        let address = hidden.or_else(|| text.sized_hex())?;
+        text.eat(if angled { ">]" } else { "]" })?;
+        (angled || address.1 >= 8).then_some(address)
+    })
+}
+
+/// `<IRQ>`, `</IRQ>` and the like. The inner value describes the end of a stack.
+fn stack_marker(text: &mut Cursor<'_>) -> Option<Option<&'static str>> {
+    if let Some((_, description)) = STACK_MARKERS.iter().find(|(marker, _)| text.skip(marker)) {
+        return Some(Some(description));
+    }
+    text.attempt(|text| {
+        text.eat("<")?.take(|byte| byte.is_ascii_uppercase() || b"#_".contains(&byte))?;
+        text.eat(">").map(|_| None)
+    })
+}
+
+fn entry(mut text: Cursor<'_>) -> Option<Entry> {
+    let boundary = stack_marker(&mut text).flatten().map(str::to_owned);
+    let mut doubtful =
+        text.blanks().attempt(|text| text.eat("(")?.0.starts_with("[<").then_some(())).is_some();
+    let mut addresses = Vec::new();
+    while let Some(address) = bracketed(text.blanks()) {
+        addresses.push(address);
+    }
+    let wide = addresses.iter().any(|&(_, digits)| digits > 8);
+    if text.is_empty() && !addresses.is_empty() {
+        let frames = addresses.iter().map(|&(address, _)| Frame::at(address)).collect();
+        let certainty =
+            if addresses.len() == 1 { Certainty::LoneAddress } else { Certainty::InListOnly };
+        return Some(Entry { wide, certainty, ..Entry::new(Style::Linux, frames) });
+    }
+    doubtful |= text.skip("?");
+    let mut frame = place(text.blanks())?;
+    // powerpc prints the stack pointer first. `[<0>]` is a hidden address.
+    let address = addresses.last().map(|&(address, _)| address).filter(|&address| address != 0);
+    frame.address = frame.address.or(address);
+    if doubtful {
+        text.skip(")");
+    }
+    while let Some(note) = text.attempt(|text| text.blanks().eat("(")?.until(")")) {
+        doubtful |= note == "unreliable";
+        frame.interrupted |= note.len() <= 3 && note.contains('P');
+    }
+    frame.reliable = !doubtful;
+    frame.boundary = boundary;
+    let certainty = if addresses.is_empty() && frame.size.is_none() {
+        Certainty::InListOnly
+    } else {
+        Certainty::Sure
+    };
+    let style = if addresses == [(0, 1)] { Style::ProcStack } else { Style::Linux };
+    let whole = if frame.symbol.is_some() { text.ends_line() } else { text.is_empty() };
+    whole.then(|| Entry { wide, certainty, ..Entry::new(style, vec![frame]) })
+}
+
+/// `g from f+0x1/0x2`, `[<…>] (g) from [<…>] (f+0x1/0x2)` or `Function entered at [<…>] from [<…>]`
+fn arm_entry(mut text: Cursor<'_>) -> Option<Entry> {
+    let mut callee = Cursor(text.until(" from ")?);
+    let unnamed = callee.skip("Function entered at ");
+    if bracketed(&mut callee).is_none() {
+        if place(&mut callee).is_none() {
+            callee.symbol()?;
+            callee.attempt(|callee| module(callee, &mut Frame::default()));
+        }
+        callee.is_empty().then_some(())?;
+    }
+    let address = bracketed(text.blanks()).map(|(address, _)| address);
+    let frame = match address {
+        Some(address) if unnamed => Frame::at(address),
+        Some(_) => Frame { address, ..place(text.blanks().eat("(")?)? },
+        None => place(&mut text).filter(|_| text.ends_line())?,
+    };
+    let certainty = if address.is_none() && frame.size.is_none() {
+        Certainty::InListOnly
+    } else {
+        Certainty::Sure
+    };
+    Some(Entry { certainty, ..Entry::new(Style::LinuxArm, vec![frame]) })
+}
+
+/// Any number of `[<address>]`, and then perhaps a place.
+fn addressed_place(text: &mut Cursor<'_>) -> Option<Frame> {
+    let mut address = None;
+    while let Some((value, _)) = bracketed(text.blanks()) {
+        address = Some(value);
+    }
+    match place(text) {
+        Some(frame) => Some(Frame { address: frame.address.or(address), ..frame }),
+        None => address.map(Frame::at),
+    }
+}
+
+fn pc(arch: Arch, frame: Frame) -> Pc {
+    sized_pc(arch, frame, arch == Arch::Arm64)
+}
+
+fn sized_pc(arch: Arch, frame: Frame, wide: bool) -> Pc {
+    let in_kernel = frame.symbol.is_some()
+        || frame.address.is_some_and(|address| {
+            address < NULL_PAGE_END || is_kernel_address(System::Linux, Some(arch), wide, address)
+        });
+    Pc { arch, frame: in_kernel.then_some(frame), registers: Vec::new(), in_list: false }
+}
+
+fn x86_pc(mut text: Cursor<'_>) -> Option<Event> {
+    if text.skip("EIP is at ") {
+        return Some(Event::Pc(pc(Arch::I386, place(&mut text)?)));
+    }
+    let arch = if text.skip("RIP") { Arch::Amd64 } else { text.eat("EIP").map(|_| Arch::I386)? };
+    // Old kernels close an oops with the pc again, and the stack pointer.
+    if text.0.starts_with("  [<")
+        || text.0.starts_with(" [<")
+        || text.0.contains("SP: ")
+        || text.0.contains("SS:ESP")
+    {
+        return Some(Event::End);
+    }
+    text.eat(":")?.blanks();
+    let segment = text.attempt(|text| text.hex().filter(|_| text.skip(":")));
+    let frame = addressed_place(&mut text).or_else(|| text.hex().map(Frame::at))?;
+    let mut found = pc(arch, frame.clone());
+    if let Some(segment) = segment {
+        // A kernel thread has no segment at its root, and a Xen guest's kernel runs in ring 3.
+        let is_kernel_segment = segment != 0 && segment & 3 != 3;
+        found.frame = (is_kernel_segment || frame.symbol.is_some()).then_some(frame);
+    }
+    Some(Event::Pc(Pc { in_list: true, ..found }))
+}
+
+fn other_pc(line: Cursor<'_>) -> Option<Pc> {
+    let mut text = line;
+    // A line that starts with the raw pc goes on with other registers.
+    let raw = |arch, text: &mut Cursor<'_>| {
+        let (address, digits) =
+            bracketed(text).or_else(|| text.sized_hex()).filter(|&(_, digits)| digits >= 8)?;
+        let named = place(text.blanks());
+        let registers = if named.is_none() { registers::pairs(text.0) } else { None };
+        let frame = Frame { address: Some(address), ..named.unwrap_or(Frame::at(address)) };
+        Some(Pc { registers: registers.unwrap_or_default(), ..sized_pc(arch, frame, digits > 8) })
+    };
+    if text.skip("PC is at ") {
+        Some(pc(Arch::Arm, place(&mut text)?))
+    } else if text.skip("pc : ") {
+        let arch = if line.0.contains("psr:") { Arch::Arm } else { Arch::Arm64 };
+        place(&mut text).map(|frame| pc(arch, frame)).or_else(|| raw(arch, &mut text))
+    } else if text.skip("NIP") {
+        text.skip(":");
+        raw(Arch::PowerPc, text.blanks())
+    } else if text.eat_any(&["--- interrupt: ", "--- Exception: "]).is_some() {
+        let boundary = Some(format!("interrupt {}", text.until(" at ")?));
+        Some(Pc { in_list: true, ..pc(Arch::PowerPc, Frame { boundary, ..place(&mut text)? }) })
+    } else if text.skip("Krnl PSW") {
+        text.blanks().eat(":")?.blanks().hex()?;
+        let address = Some(text.blanks().hex()?);
+        let named = text.blanks().eat("(").and_then(place);
+        Some(pc(Arch::S390, Frame { address, reliable: true, ..named.unwrap_or_default() }))
+    } else if text.eat_any(&["epc", "sepc"]).is_some() {
+        let arch = if text.0.starts_with("  ") { Arch::Mips } else { Arch::RiscV };
+        text.blanks().eat(":")?.blanks();
+        place(&mut text).map(|frame| pc(arch, frame)).or_else(|| raw(arch, &mut text))
+    } else {
+        raw(Arch::Loongson, text.eat_any(&["ERA:", "era   :"])?.blanks())
+    }
+}
+
+fn marker(mut text: Cursor<'_>) -> Option<Event> {
+    if text.skip("</TASK>") {
+        return Some(Event::End);
+    }
+    if let Some(description) = stack_marker(&mut text) {
+        return Some(description.map_or(Event::Filler, Event::StackChange));
+    }
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| text.0.starts_with(prefix));
+    if starts(&["---[ end ", "Kernel Offset: "]) {
+        Some(Event::EndOfReport)
+    } else if starts(&["Exception stack("]) {
+        Some(Event::ExceptionStack)
+    } else if starts(&["Last Breaking-Event-Address", "handlers:", "Preemption disabled at"]) {
+        Some(Event::NotFrames)
+    } else if starts(&["User PSW"]) || (starts(&["Flags: "]) && text.0.contains("Mode USER")) {
+        Some(Event::UserMode)
+    } else {
+        let filler =
+            ["Code: ", "LR ", "lr : ", "ra : ", "REGS: ", "MSR: ", "--- interrupt: ", "Register r"];
+        starts(&filler).then_some(Event::Filler)
+    }
+}
+
+fn heading(text: &str) -> Option<Event> {
+    let plain = ["Call Trace:", "Call trace:", "Backtrace:", "backtrace:", "stack backtrace:"];
+    if plain.iter().any(|heading| text.starts_with(heading)) {
+        return Some(Event::Heading(System::Linux, false));
+    }
+    let titled = ["-> #", "Allocated by task ", "Freed by task ", "backtrace (crc ", "page last "];
+    let lockdep_usage = text.ends_with(" at:") || text.ends_with(" work creation:");
+    (lockdep_usage || titled.iter().any(|heading| text.starts_with(heading)))
+        .then_some(Event::Heading(System::Linux, true))
+}
