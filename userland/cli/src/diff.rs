@@ -1,0 +1,73 @@
+//! `sample diff`.
+
+use crate::{
+    exit::usage,
+    report::{self, Filters, Output},
+};
+use clap::{ValueEnum, ValueHint};
+use sample_report::Comparison;
+use std::path::PathBuf;
+
+const EXAMPLES: &str = "\
+Functions are matched by name, and times are divided by the length of each run.
+
+Examples:
+  sample diff old.sample new.sample --state running
+  sample diff old.sample new.sample --process postgres -o change.svg";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The capture file to compare against
+    #[arg(value_hint = ValueHint::FilePath)]
+    before: PathBuf,
+
+    /// The capture file whose changes are shown
+    #[arg(value_hint = ValueHint::FilePath)]
+    after: PathBuf,
+
+    /// The kind of report [default: by the extension of -o, else text]
+    #[arg(long, value_enum)]
+    format: Option<FormatName>,
+
+    /// Write the report to this file
+    #[arg(short, long, value_name = "OUT", value_hint = ValueHint::FilePath)]
+    output: Option<PathBuf>,
+
+    /// Count this probe's samples in both files [default: the first of each]
+    #[arg(long, value_name = "NAME")]
+    probe: Option<String>,
+
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum FormatName {
+    Text,
+    Svg,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let named = |extension| report::has_extension(args.output.as_deref(), extension);
+    let format = match args.format {
+        Some(format) => format,
+        None if named(".svg") => FormatName::Svg,
+        None if [".html", ".json", ".sample"].into_iter().any(named) => {
+            return Err(usage("a diff is text or svg; name the output .txt or .svg"));
+        }
+        None => FormatName::Text,
+    };
+    let mut filter = args.filters.filter()?;
+    filter.probe = args.probe;
+    let output = Output::open(args.output.as_deref(), &[&args.before, &args.after])?;
+    let profiles = [report::load(&args.before)?, report::load(&args.after)?];
+    let titles = [&args.before, &args.after].map(|path| path.display().to_string());
+    let select =
+        |side: usize| report::select(&profiles[side], &filter, &format!("{}: ", titles[side]));
+    let comparison = Comparison::new((&titles[0], &select(0)?), (&titles[1], &select(1)?));
+    output.write(|out| match format {
+        FormatName::Text => comparison.write_text(out),
+        FormatName::Svg => comparison.write_svg(out),
+    })
+}

@@ -1,0 +1,54 @@
+//! The `sample` command: arguments, progress and exit codes.
+//!
+//! A program that is `sample` in all but name:
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     sample_cli::main()
+//! }
+//! ```
+
+mod args;
+mod diff;
+mod exit;
+mod klog;
+mod live;
+mod logging;
+mod probes;
+mod record;
+mod report;
+mod run;
+
+use args::{Cli, Command};
+use clap::CommandFactory;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+/// Runs `sample` with this process's arguments. The code is 0 when done, 1 on failure and 2 for
+/// wrong arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::from_command_line();
+    logging::start(cli.debug, cli.verbose);
+    let outcome = dispatch(cli);
+    logging::end_progress();
+    exit::code(outcome)
+}
+
+fn dispatch(cli: Cli) -> anyhow::Result<()> {
+    if let Some(shell) = cli.completions {
+        // The generator panics if it cannot write, so it gets memory rather than a pipe.
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Cli::command(), "sample", &mut script);
+        return Ok(io::stdout().write_all(&script)?);
+    }
+    match cli.command {
+        None => live::run(cli.live),
+        Some(Command::Record(args)) => record::run(args),
+        Some(Command::Report(args)) => report::run(args),
+        Some(Command::Diff(args)) => diff::run(args),
+        Some(Command::Klog(args)) => klog::run(args),
+        Some(Command::Probes) => probes::run(),
+    }
+}

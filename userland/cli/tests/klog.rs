@@ -1,0 +1,78 @@
+//! `sample klog`: its inputs, its streams and its exit codes.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+
+const PANIC: &str =
+    "panic: test\nKDB: stack backtrace:\n#0 0xffffffff80a0f125 at kdb_backtrace+0x65\nUptime: 3s\n";
+
+fn start(arguments: &[&str]) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sample"));
+    command.arg("klog").args(arguments);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+/// The exit code, standard output and standard error.
+fn klog(arguments: &[&str], input: &[u8]) -> (Option<i32>, String, String) {
+    let mut child = start(arguments);
+    // It may refuse its arguments and end without reading.
+    _ = child.stdin.take().unwrap().write_all(input);
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code(), text(output.stdout), text(output.stderr))
+}
+
+#[test]
+fn a_file_a_dash_and_a_pipe_give_the_same() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, PANIC).unwrap();
+    let expected = "Trace 1: panic, lines 1-3\npanic: test\n  #0  kdb_backtrace+0x65\n";
+    let expected = (Some(0), expected.to_owned(), String::new());
+    assert_eq!(klog(&[file.path().to_str().unwrap()], b""), expected);
+    assert_eq!(klog(&["-"], PANIC.as_bytes()), expected);
+    assert_eq!(klog(&[], PANIC.as_bytes()), expected);
+}
+
+#[test]
+fn no_trace_is_an_empty_result_and_no_failure() {
+    let (code, out, err) = klog(&["--format", "json"], b"all is well\n");
+    assert_eq!((code, out.as_str()), (Some(0), "{\"traces\": []}\n"));
+    assert_eq!(err, "sample: no stack trace found in standard input\n");
+}
+
+#[test]
+fn unique_counts() {
+    let (_, out, _) = klog(&["--unique"], PANIC.repeat(3).as_bytes());
+    assert_eq!(
+        out.lines().filter(|line| line.starts_with("Trace")).collect::<Vec<_>>(),
+        ["Trace 1: panic, 3 times, lines 1-3"]
+    );
+}
+
+#[test]
+fn a_trace_is_printed_while_the_pipe_is_open() {
+    let mut child = start(&[]);
+    child.stdin.as_mut().unwrap().write_all(PANIC.as_bytes()).unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    assert_eq!(lines.next().unwrap().unwrap(), "Trace 1: panic, lines 1-3");
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn bad_input_is_named() {
+    let table: [(&[&str], &[u8], &str); 5] = [
+        (&["/no/such/log"], b"", "cannot open /no/such/log"),
+        (&["/"], b"", "/ is a folder"),
+        (&["--kernel", "/no/such/kernel"], b"", "/no/such/kernel"),
+        (
+            &["--kernel", env!("CARGO_BIN_EXE_sample"), "--modules", "/no/such"],
+            b"",
+            "modules /no/such",
+        ),
+        (&[], b"PK\x03\x04 and more", "zip archive; unpack it"),
+    ];
+    for (arguments, input, words) in table {
+        let (code, _, err) = klog(arguments, input);
+        assert!(code == Some(1) && err.contains(words), "{arguments:?}: {code:?}, {err}");
+    }
+}
