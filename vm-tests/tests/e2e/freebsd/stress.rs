@@ -1,0 +1,94 @@
+//! Sampling at the top rate while the kernel is abused. The host watches the console for a
+//! panic or a WITNESS report, and the clock for a hang.
+
+use super::{
+    assert_nothing_left,
+    raw::{Device, settings},
+};
+use sample_abi::Start;
+use sample_vm_tests::{Case, Program, fixture, measured};
+use std::{
+    ffi::c_char,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+/// The length of a full run, which has 1,000 cycles of loading.
+const FULL_SECONDS: u64 = 1800;
+
+unsafe extern "C" {
+    fn kldload(file: *const c_char) -> i32;
+    fn kldfind(file: *const c_char) -> i32;
+    safe fn kldunload(id: i32) -> i32;
+}
+
+fn seconds() -> u64 {
+    std::env::var("SAMPLE_STRESS_SECONDS").map_or(10, |text| text.parse().expect("seconds"))
+}
+
+fn turns(program: &Program) -> u64 {
+    program.facts("turns").last().copied().unwrap_or(0)
+}
+
+#[test]
+fn storms_wild_targets_and_misuse_at_the_top_rate() {
+    let case = Case::alone();
+    let (storm, misuse, wild) = (fixture!("storm"), fixture!("misuse"), fixture!("wild"));
+    let mut kinds = vec!["forks", "threads", "libraries", "signals", "jails", "modules"];
+    // Filling the memory alone takes longer than a short run.
+    kinds.extend((seconds() >= 60).then_some("memory"));
+    let misusers = [(); 2].map(|()| case.start(&misuse, &[]).ready());
+    let script = "profile-199 { @[stack(4), ustack(4)] = count(); } tick-1s { trunc(@); }";
+    case.run("kldload", &["-n", "profile"]).succeeds();
+    let dtrace = Program::spawn(Command::new("dtrace").args(["-x", "nolibs", "-n", script]));
+    dtrace.wait_for_stderr("matched");
+    let wild = case.start(&wild, &[]).ready();
+    let storms = Vec::from_iter(kinds.iter().map(|kind| case.start(&storm, &[kind]).ready()));
+
+    let deadline = Instant::now() + Duration::from_secs(seconds());
+    let (mut runs, mut slots, mut kept) = (0, 0, 0);
+    while Instant::now() < deadline || runs == 0 {
+        let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(10_000, &[]) };
+        let cli = case.spawn_sample(&["-n", "100", "--probe", "profile-5000"]);
+        let (_, timer) = Device::started(start).read_to_end().accounts();
+        cli.finish().succeeds();
+        (runs, slots, kept) = (runs + 1, slots + timer.attempted, kept + timer.kept);
+    }
+    let done = Vec::from_iter(kinds.iter().zip(storms.iter().map(turns)));
+    let misused: u64 = misusers.iter().map(turns).sum();
+    measured(&format!(
+        "{runs} pairs of runs, {kept} of {slots} slots kept; at least {misused} random runs, and turns {done:?}"
+    ));
+    assert!(kept > 0 && misused > 0);
+    assert!(done.iter().all(|&(&kind, turns)| turns > 0 || kind == "memory"));
+    assert!(
+        storms.iter().chain(&misusers).chain([&dtrace, &wild]).all(|program| !program.has_exited())
+    );
+    drop((storms, misusers, dtrace, wild));
+    assert_nothing_left(&case);
+}
+
+#[test]
+fn unloading_races_with_opening() {
+    let case = Case::alone();
+    let (storm, misuse) = (fixture!("storm"), fixture!("misuse"));
+    let cycles = (1000 * seconds() / FULL_SECONDS).max(20);
+    let others = [case.start(&misuse, &["open"]).ready(), case.start(&storm, &["forks"]).ready()];
+    let (mut unloaded, mut busy) = (0, 0);
+    while unloaded < cycles {
+        // SAFETY: the name is a C string.
+        if kldunload(unsafe { kldfind(c"sample_driver.ko".as_ptr()) }) == 0 {
+            unloaded += 1;
+            // SAFETY: as above.
+            assert!(unsafe { kldload(c"sample_driver".as_ptr()) } > 0);
+            std::thread::sleep(Duration::from_micros(unloaded * 7919 % 20_000));
+        } else {
+            assert_eq!(std::io::Error::last_os_error().raw_os_error(), Some(libc::EBUSY));
+            busy += 1;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+    measured(&format!("{unloaded} cycles of unloading and loading; {busy} refusals while open"));
+    drop(others);
+    assert_nothing_left(&case);
+}

@@ -1,0 +1,17 @@
+//! The end-to-end tests. One program holds them all, as a guest is given only one.
+
+mod blockers;
+mod chain;
+mod command_line;
+mod counts;
+mod debug_files;
+mod endings;
+mod file_systems;
+#[cfg(target_os = "freebsd")]
+mod freebsd;
+#[cfg(target_os = "linux")]
+mod linux;
+mod mappings;
+mod names;
+mod probes;
+mod unwinding;

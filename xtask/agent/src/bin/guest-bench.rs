@@ -1,0 +1,138 @@
+//! The workloads and meters of the guest benchmarks.
+//!
+//! ```text
+//! guest-bench cost NAME COMMAND...    prints the time that COMMAND takes from a busy thread
+//! guest-bench usage NAME COMMAND...   prints COMMAND's own CPU time and peak memory
+//! guest-bench park THREADS [SECONDS]  leaves a process whose threads sleep, or wake every
+//!                                     SECONDS, and prints its pid
+//! ```
+
+use std::hint::black_box;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+/// Long enough to hold a fair share of the kernel's own periodic work, which is no tool's cost.
+const CALIBRATION: Duration = Duration::from_secs(2);
+const CALL_DEPTH: u32 = 6;
+const STACK_BYTES: usize = 64 << 10;
+
+fn main() -> io::Result<()> {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let number = |word: &str| word.parse::<u32>().map_err(io::Error::other);
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["cost", name, program, ref args @ ..] => cost(name, Command::new(program).args(args)),
+        ["usage", name, program, ref args @ ..] => usage(name, Command::new(program).args(args)),
+        ["park", threads] => park(number(threads)?, None),
+        ["park", threads, seconds] => {
+            park(number(threads)?, Some(Duration::from_secs(number(seconds)?.into())))
+        }
+        _ => Err(io::Error::other("wrong arguments")),
+    }
+}
+
+fn finish(command: &mut Command) -> io::Result<()> {
+    let status = command.stdout(Stdio::null()).status()?;
+    if status.success() { Ok(()) } else { Err(io::Error::other(format!("{command:?}: {status}"))) }
+}
+
+/// On one CPU, the time that a thread of the lowest priority does not get is what all else took.
+fn cost(name: &str, command: &mut Command) -> io::Result<()> {
+    let started = Instant::now();
+    let steps = spin_beside(|| {
+        thread::sleep(CALIBRATION);
+        Ok(())
+    })?;
+    let step = started.elapsed().as_nanos() as f64 / steps;
+
+    let started = Instant::now();
+    let steps = spin_beside(|| finish(command))?;
+    println!("{name}.cost {:.0}", started.elapsed().as_nanos() as f64 - steps * step);
+    Ok(())
+}
+
+/// How many steps of work fit in the time that `other` leaves free.
+fn spin_beside(other: impl FnOnce() -> io::Result<()>) -> io::Result<f64> {
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let spinner = scope.spawn(|| {
+            take_only_idle_time()?;
+            let mut steps = 0_u64;
+            while !done.load(Ordering::Relaxed) {
+                step(CALL_DEPTH);
+                steps += 1;
+            }
+            Ok(steps as f64)
+        });
+        let result = other();
+        done.store(true, Ordering::Relaxed);
+        result.and(spinner.join().expect("it does not panic"))
+    })
+}
+
+/// A fixed amount of work, `depth` calls deep.
+#[inline(never)]
+fn step(depth: u32) {
+    if depth > 1 {
+        step(black_box(depth - 1));
+        black_box(depth);
+    } else {
+        let mix = |state: u64, _| state.rotate_left(5).wrapping_mul(0x9e37_79b9) ^ 1;
+        black_box((0..black_box(10_000)).fold(black_box(1), mix));
+    }
+}
+
+#[cfg(target_os = "freebsd")]
+fn take_only_idle_time() -> io::Result<()> {
+    let mut priority = libc::rtprio { type_: libc::RTP_PRIO_IDLE, prio: 0 };
+    // SAFETY: `priority` is valid for the call.
+    match unsafe { libc::rtprio_thread(libc::RTP_SET, 0, &mut priority) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+#[cfg(not(target_os = "freebsd"))]
+fn take_only_idle_time() -> io::Result<()> {
+    Err(io::Error::other("the benchmarks run only in a FreeBSD guest"))
+}
+
+fn usage(name: &str, command: &mut Command) -> io::Result<()> {
+    finish(command)?;
+    // SAFETY: all zeros are a valid `rusage`, and the call writes only to it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let microseconds: i64 =
+        [usage.ru_utime, usage.ru_stime].iter().map(|t| t.tv_sec * 1_000_000 + t.tv_usec).sum();
+    println!("{name}.time {}\n{name}.memory {}", microseconds * 1000, usage.ru_maxrss * 1024);
+    Ok(())
+}
+
+fn park(threads: u32, period: Option<Duration>) -> io::Result<()> {
+    // SAFETY: this process has one thread.
+    match unsafe { libc::fork() } {
+        0 => {}
+        1.. => return Ok(()),
+        _ => return Err(io::Error::last_os_error()),
+    }
+    for index in 0..threads {
+        thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+            // Spread out, so that the wake-ups do not come in bursts.
+            thread::sleep(period.unwrap_or_default() * index / threads);
+            loop {
+                period.map_or_else(thread::park, thread::sleep);
+            }
+        })?;
+    }
+    thread::sleep(Duration::from_secs(1));
+    println!("{}", std::process::id());
+    // SAFETY: nothing writes to it again. The caller waits for its end.
+    unsafe { libc::close(libc::STDOUT_FILENO) };
+    loop {
+        thread::park();
+    }
+}

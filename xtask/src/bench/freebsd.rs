@@ -1,0 +1,192 @@
+//! The rows that are measured in an amd64 guest, where a nanosecond is one instruction.
+//!
+//! `guest-bench cost` counts every instruction that a command takes from a busy program, in any
+//! process, kernel thread or interrupt. The difference between a short run and a long one leaves
+//! out what it costs to start, and keeps what a tool puts off until its end.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+
+use super::{Row, Unit};
+use crate::arch::Arch;
+use crate::cross::Profile;
+use crate::guest::{self, Image, Machine};
+use crate::sets::Sets;
+
+/// Each line that a script prints is a name and a number.
+const PRELUDE: &str = r#"
+sysctl kern.threads.max_threads_per_proc=20000 >/dev/null
+kldload sample_test
+cost() { name=$1; shift; guest-bench cost "$name" "$@"; }
+usage() { name=$1; shift; guest-bench usage "$name" "$@"; }
+park() { parked=$(guest-bench park "$@"); }
+unpark() { kill -9 "$parked"; sleep 20; }
+longest() {
+    for what in interrupts_off lock; do
+        echo "longest.$what $(sysctl -n kern.sample.longest_${what}_ns)"
+    done
+}
+# Files are read once first, as the guest's clock races ahead while it waits for a disk.
+warm() { "$@" >/dev/null 2>&1; }
+"#;
+
+struct Figures(HashMap<String, f64>);
+
+impl Figures {
+    fn measure(script: &str) -> Result<Figures> {
+        let sets = Sets::find_or_download(Arch::Amd64)?;
+        let mut image = Image::new(&sets)?;
+        image.add_sample(Profile::RELEASE)?;
+        image.add_test_module()?;
+        image.add_program(&image.build_tool("guest-bench")?)?;
+        let machine = Machine { cpus: 1, icount: true, memory_mib: 4096, ..Machine::DEFAULT };
+        let output = guest::run_script(&image, machine, &format!("{PRELUDE}{script}"))?;
+        eprint!("{output}");
+        let figure = |line: &str| {
+            let (name, value) = line.split_once(' ')?;
+            Some((name.to_owned(), value.parse().ok()?))
+        };
+        Ok(Figures(output.lines().filter_map(figure).collect()))
+    }
+
+    fn get(&self, name: &str) -> Result<f64> {
+        self.0.get(name).copied().with_context(|| format!("the guest gave no figure for {name}"))
+    }
+
+    /// The longest that the module has kept others waiting since it was loaded.
+    fn longest(&self, load: &str) -> Result<[Row; 2]> {
+        let row = |what, name| -> Result<Row> {
+            Ok(Row::new(format!("{what}: {load}"), Unit::Instructions, self.get(name)?))
+        };
+        Ok([
+            row("Longest with interrupts off", "longest.interrupts_off")?,
+            row("Longest hold of a shared lock", "longest.lock")?,
+        ])
+    }
+
+    /// How much more `NAME.long` was than `NAME.short`, by this measure.
+    fn growth(&self, name: &str, measure: &str) -> Result<f64> {
+        Ok(self.get(&format!("{name}.long.{measure}"))?
+            - self.get(&format!("{name}.short.{measure}"))?)
+    }
+}
+
+pub fn slowdown() -> Result<Vec<Row>> {
+    const SHORT: u32 = 2;
+    const LONG: u32 = 12;
+    let figures = Figures::measure(&format!(
+        r#"
+        ours() {{ "$@" sample record -o capture --probe profile-997 -n $((seconds * 100)); }}
+        peer() {{
+            "$@" dtrace -q -x nolibs -n "profile-997 {{ @[stack(), ustack()] = count(); }}
+                tick-${{seconds}}s {{ exit(0); }}"
+        }}
+        floor() {{ "$@" sh -c "sysctl debug.sample_bench.empty_hz=997; sleep $seconds; sysctl debug.sample_bench.empty_hz=0"; }}
+        kldload dtraceall
+        for tool in floor peer ours; do
+            seconds=1; $tool warm
+            seconds={SHORT}; $tool cost $tool.short
+            seconds={LONG}; $tool cost $tool.long
+        done
+        longest
+        "#
+    ))?;
+    let percent = |tool| {
+        Ok::<_, anyhow::Error>(
+            100.0 * figures.growth(tool, "cost")? / (f64::from(LONG - SHORT) * 1e9),
+        )
+    };
+    let work = "Slowdown of a busy program: profile-997, both stacks, the whole system";
+    let rows = [
+        Row::new(work, Unit::Percent, percent("ours")?)
+            .beside("DTrace", percent("peer")?)
+            .target(1.0)
+            .goal(0.5),
+        Row::new("The floor: an empty callout at 997 Hz", Unit::Percent, percent("floor")?),
+    ];
+    Ok(rows.into_iter().chain(figures.longest("profile-997")?).collect())
+}
+
+pub fn parked() -> Result<Vec<Row>> {
+    const THREADS: u32 = 10_000;
+    const SHORT: u32 = 100;
+    const LONG: u32 = 600;
+    let figures = Figures::measure(&format!(
+        r#"
+        measure() {{
+            warm sample record -o capture -n 1
+            cost $1.short sample record -o capture -n {SHORT}
+            cost $1.long sample record -o capture -n {LONG}
+            echo "$1.walk $(sysctl -n debug.sample_bench.walk_ns)"
+        }}
+        measure few
+        park {THREADS}
+        measure many
+        longest
+        "#
+    ))?;
+    let round =
+        |name| Ok::<_, anyhow::Error>(figures.growth(name, "cost")? / f64::from(LONG - SHORT));
+    let ours = (round("many")? - round("few")?) / f64::from(THREADS);
+    let bare = (figures.get("many.walk")? - figures.get("few.walk")?) / f64::from(THREADS);
+    // The goal is 10,000 threads at 100 Hz in 1% of a CPU that runs 10^9 instructions a second.
+    let row = Row::new("A parked thread, each round, among 10,000", Unit::Instructions, ours);
+    let row = row.beside("a bare list walk", bare).limits_in_units(25.0, 10.0);
+    Ok([row].into_iter().chain(figures.longest("10,000 threads in one process")?).collect())
+}
+
+pub fn look() -> Result<Vec<Row>> {
+    let figures = Figures::measure(
+        "
+        warm procstat -kk $$
+        park 1000
+        warm sample -n 1 -S
+        cost ours sample -n 1 -S
+        cost procstat procstat -kk -a
+        ",
+    )?;
+    let row = Row::new(
+        "One look at 1,000 threads, with symbols",
+        Unit::Instructions,
+        figures.get("ours.cost")?,
+    );
+    Ok(vec![
+        row.beside("`procstat -kk -a`", figures.get("procstat.cost")?)
+            .target(1.0 / 20.0)
+            .goal(1.0 / 100.0),
+    ])
+}
+
+pub fn scaling() -> Result<Vec<Row>> {
+    let figures = Figures::measure(
+        r#"
+        park 1000 5
+        warm sample record -o capture -n 1
+        usage base sample record -o capture -n 6000
+        usage duration sample record -o capture -n 60000
+        unpark
+        park 10000 5
+        usage threads sample record -o capture -n 6000
+        "#,
+    )?;
+    let base = "1,000 threads for 60 s";
+    let mut rows = vec![
+        Row::new(format!("The CLI's memory: {base}"), Unit::Bytes, figures.get("base.memory")?)
+            .target(1e8),
+    ];
+    for (name, work) in [("threads", "10 times the threads"), ("duration", "10 times as long")] {
+        for (measure, what, unit) in [
+            ("memory", "The CLI's memory", Unit::Bytes),
+            ("time", "The CLI's time", Unit::Instructions),
+        ] {
+            let row = Row::new(
+                format!("{what}: {work}"),
+                unit,
+                figures.get(&format!("{name}.{measure}"))?,
+            );
+            rows.push(row.beside(base, figures.get(&format!("base.{measure}"))?).target(10.0));
+        }
+    }
+    Ok(rows)
+}

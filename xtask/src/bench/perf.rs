@@ -1,0 +1,82 @@
+//! Recording and reporting a parallel build on Linux, beside perf.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Row, Unit, cpu_seconds, release_cli};
+use crate::{cargo, process, workspace};
+
+/// Builds a package from scratch: `$2` times, or with 0 until 30 s have passed. Then notes how
+/// often, and the CPU time that all that took.
+const BUILDS: &str = r#"
+folder=$1 wanted=$2 end=$(($(date +%s) + 30)) count=0
+shift 2
+while [ $count -lt $wanted ] || { [ $wanted = 0 ] && [ $(date +%s) -lt $end ]; }; do
+    "$@" --target-dir "$folder/target" && rm -r "$folder/target" || exit
+    count=$((count + 1))
+done
+echo $count > "$folder/count"
+times > "$folder/times"
+"#;
+
+pub fn measure() -> Result<Vec<Row>> {
+    ensure!(process::find(&["perf"]).is_some(), "this needs perf, from the package linux-perf");
+    let (sample, scratch) = (release_cli()?, workspace::scratch()?);
+    let folder = scratch.path();
+    let (our_file, perf_file) = (folder.join("build.sample"), folder.join("perf.data"));
+
+    let mut record = Command::new(&sample);
+    record.args(["record", "--probe", "profile-997", "-o"]).arg(&our_file);
+    let (recording, count) = cost_of_recording(&mut record, folder, 0)?;
+    let mut report = Command::new(&sample);
+    let reporting = cpu_seconds(report.arg("report").arg(&our_file).stdout(Stdio::null()))?;
+
+    // Build ids and inlined functions would only add to perf's time.
+    let mut record = Command::new("perf");
+    record.args(["record", "--quiet", "--no-buildid", "--no-buildid-cache", "-e", "cpu-clock"]);
+    record.args(["-F", "997", "--call-graph", "dwarf", "-o"]).arg(&perf_file);
+    let (perf_recording, _) = cost_of_recording(&mut record, folder, count)?;
+    let mut script = Command::new("perf");
+    script.args(["script", "--no-inline", "-i"]).arg(&perf_file).stdout(Stdio::null());
+    let perf_script = cpu_seconds(&mut script)?;
+    eprintln!(
+        "{count} builds: sample took {recording:.2} s and {reporting:.2} s, \
+         perf {perf_recording:.2} s and {perf_script:.2} s"
+    );
+
+    let size = |file: &Path| fs::metadata(file).map(|file| file.len() as f64);
+    let work = "Linux: record and report a parallel build at 997 Hz";
+    Ok(vec![
+        Row::new(work, Unit::Seconds, recording + reporting)
+            .beside("perf record, perf script", perf_recording + perf_script)
+            .target(1.0 / 5.0)
+            .goal(1.0 / 20.0),
+        Row::new("Linux: the file of that build", Unit::Bytes, size(&our_file)?)
+            .beside("perf record", size(&perf_file)?)
+            .target(1.0 / 100.0),
+    ])
+}
+
+/// The recorder's own CPU time, and the number of builds.
+fn cost_of_recording(recorder: &mut Command, folder: &Path, count: u32) -> Result<(f64, u32)> {
+    recorder.args(["--", "sh", "-c", BUILDS, "sh"]).arg(folder).arg(count.to_string());
+    recorder.arg(cargo::cargo("build").get_program()).current_dir(workspace::root());
+    recorder.args(["build", "--quiet", "--offline", "--package=sample-unwind"]);
+    let total = cpu_seconds(recorder)?;
+    let times = workspace::read_text(&folder.join("times")).context("the build failed")?;
+    let builds = shell_times(&times).context("cannot read the output of `times`")?;
+    fs::remove_file(folder.join("times"))?;
+    Ok((total - builds, workspace::read_text(&folder.join("count"))?.trim().parse()?))
+}
+
+/// The sum of what the shell's `times` prints, such as `0m1.500000s`.
+fn shell_times(text: &str) -> Option<f64> {
+    let seconds = |time: &str| {
+        let (minutes, seconds) = time.strip_suffix('s')?.split_once('m')?;
+        Some(minutes.parse::<f64>().ok()? * 60.0 + seconds.parse::<f64>().ok()?)
+    };
+    text.split_whitespace().map(seconds).sum()
+}

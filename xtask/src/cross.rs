@@ -1,0 +1,174 @@
+//! Building userland for FreeBSD.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::arch::{Arch, Release};
+use crate::process::{self, Run, quote};
+use crate::sets::Sets;
+use crate::tools::{self, Zig};
+use crate::{cargo, workspace};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_enum, default_value_t)]
+    arch: Arch,
+    #[command(flatten)]
+    profile: Profile,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let cross = Cross::new(args.arch, Sets::find(args.arch).as_ref())?;
+    println!("{}", cross.cli(args.profile)?.display());
+    Ok(())
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Profile {
+    /// Build `sample` as it is shipped, which takes longer than the lightly optimised default
+    #[arg(long)]
+    pub release: bool,
+}
+
+impl Profile {
+    pub const GUEST: Profile = Profile { release: false };
+    pub const RELEASE: Profile = Profile { release: true };
+
+    pub fn flag(self) -> &'static str {
+        if self.release { "--profile=release" } else { "--profile=guest" }
+    }
+}
+
+/// How to compile and link for one architecture.
+pub struct Cross {
+    arch: Arch,
+    rustflags: Vec<String>,
+    /// Holds the standard library for it.
+    pub rust_sysroot: PathBuf,
+}
+
+impl Cross {
+    /// Links statically against the base set or this FreeBSD system, and with neither, dynamically
+    /// against Zig's stubs.
+    pub fn new(arch: Arch, sets: Option<&Sets>) -> Result<Cross> {
+        let mut cross = Cross::without_linker(arch)?;
+        let base = sets.map(Sets::base).transpose()?;
+        if base.is_some() || cfg!(target_os = "freebsd") {
+            cross.rustflags.push("-Ctarget-feature=+crt-static".to_owned());
+        }
+        let linker = match base {
+            Some(base) => static_linker(arch, &base)?,
+            None if arch.is_native() => return Ok(cross),
+            None => dynamic_linker(arch)?,
+        };
+        cross
+            .rustflags
+            .extend([format!("-Clinker={}", linker.display()), "-Clinker-flavor=gcc".to_owned()]);
+        Ok(cross)
+    }
+
+    /// Enough to check code. It does not depend on the sets, so new ones cause no new check.
+    pub fn without_linker(arch: Arch) -> Result<Cross> {
+        let rust_sysroot = rust_sysroot(&arch.user_triple())?;
+        Ok(Cross {
+            arch,
+            rustflags: vec![format!("--sysroot={}", rust_sysroot.display())],
+            rust_sysroot,
+        })
+    }
+
+    pub fn cargo(&self, subcommand: &str) -> Command {
+        cargo::cross(subcommand, &self.arch.user_triple(), &self.rustflags)
+    }
+
+    /// Builds `sample`.
+    pub fn cli(&self, profile: Profile) -> Result<PathBuf> {
+        let mut build = self.cargo("build");
+        build.args([profile.flag(), "--package=sample-cli"]);
+        cargo::executable(&cargo::artifacts(&mut build)?, "sample")
+    }
+}
+
+/// A Rust sysroot with an optimised standard library for a target: the toolchain's, or ours.
+/// Built once, it serves every profile, clippy and plain `rustc`, which `-Zbuild-std` would not.
+pub fn rust_sysroot(triple: &str) -> Result<PathBuf> {
+    let toolchain = tools::rustc_print("sysroot")?;
+    let libraries = Path::new("lib/rustlib").join(triple).join("lib");
+    if toolchain.join(&libraries).exists() {
+        return Ok(toolchain);
+    }
+    let name = format!("std-{}-{triple}", tools::rust_version()?);
+    workspace::cached("tools", &name, |sysroot| {
+        process::progress(format_args!("Building Rust's standard library for {triple}"));
+        let package = workspace::scratch()?;
+        let manifest = package.path().join("Cargo.toml");
+        workspace::write(&manifest, "[workspace]\n[package]\nname = 'empty'\nedition = '2024'\n")?;
+        workspace::write(&package.path().join("src/lib.rs"), "")?;
+
+        let mut build =
+            cargo::cross("build", triple, &["-Cforce-frame-pointers=yes", "-Cembed-bitcode=yes"]);
+        build.args(["--release", "--quiet", "--manifest-path"]).arg(manifest);
+        build.arg("--target-dir").arg(package.path().join("target"));
+        cargo::build_std(&mut build, "std,panic_abort,test")?;
+        build.run()?;
+
+        let built = package.path().join("target").join(triple).join("release/deps");
+        let place = sysroot.join(libraries);
+        for library in workspace::files_in(&built, "rlib")? {
+            workspace::copy(&library, &place.join(library.file_name().unwrap_or_default()))?;
+        }
+        Ok(())
+    })
+}
+
+fn static_linker(arch: Arch, base: &Path) -> Result<PathBuf> {
+    let (cc, ld) = if cfg!(target_os = "freebsd") {
+        ("cc".to_owned(), "-fuse-ld=lld".to_owned())
+    } else {
+        let zig = quote(Zig::for_release(Release::V15)?.program());
+        let lld = script("ld.lld", &format!("exec {zig} ld.lld \"$@\""))?;
+        (format!("{zig} clang"), format!("--ld-path={}", quote(lld)))
+    };
+    let target = arch.user_triple();
+    let quiet = "-Wno-unused-command-line-argument";
+    script(
+        "cc",
+        &format!("exec {cc} --target={target}14 --sysroot={} {ld} {quiet} \"$@\"", quote(base)),
+    )
+}
+
+/// Links against FreeBSD 14's libc, so that the program runs on 14 and 15.
+fn dynamic_linker(arch: Arch) -> Result<PathBuf> {
+    let zig = quote(Zig::for_release(Release::V14)?.program());
+    let cache = quote(workspace::folder("zig-cache")?);
+    // Zig has no stubs for the libraries that the libc crate names but std does not call, and
+    // brings an unwinder of its own.
+    let body = format!(
+        r#"for word do
+    shift
+    case $word in
+    -lgcc_s) set -- "$@" -lunwind ;;
+    -lkvm | -lmemstat | -lprocstat | -ldevstat | -Wl,--fix-cortex-a53-843419) ;;
+    *) set -- "$@" "$word" ;;
+    esac
+done
+export ZIG_GLOBAL_CACHE_DIR={cache} ZIG_LOCAL_CACHE_DIR={cache}
+exec {zig} cc -target {}-freebsd.14.0 "$@""#,
+        arch.cpu()
+    );
+    script("cc", &body)
+}
+
+/// A shell script whose path changes with its text, so that Cargo links again when it does.
+fn script(name: &str, body: &str) -> Result<PathBuf> {
+    let dir = workspace::cached("linkers", &workspace::fingerprint((name, body)), |dir| {
+        let path = dir.join(name);
+        workspace::write(&path, format!("#!/bin/sh\n{body}\n"))?;
+        Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
+    })?;
+    Ok(dir.join(name))
+}

@@ -1,0 +1,191 @@
+//! `linux-test`: the end-to-end tests that sample or change a whole system, on Debian's kernel.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::arch::Arch;
+use crate::debian::{DebianArch, Initramfs, Kernel, Packages};
+use crate::process::{self, Run, quote};
+use crate::{cargo, cross, workspace};
+
+const DEADLINE: Duration = Duration::from_secs(1800);
+const VERDICT: &str = "linux-test: exit status ";
+const MODULES: [&str; 2] = ["fs/fuse/fuse.ko", "fs/overlayfs/overlay.ko"];
+const LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_enum, default_value_t)]
+    arch: Arch,
+    /// Run the tests whose names contain one of these [default: linux::]
+    filters: Vec<String>,
+}
+
+impl Args {
+    pub fn everything(arch: Arch) -> Self {
+        Self { arch, filters: Vec::new() }
+    }
+}
+
+struct Machine {
+    debian: DebianArch,
+    fixtures: sample_fixtures::Arch,
+    qemu_options: &'static [&'static str],
+    console: &'static str,
+    /// Where programs expect the dynamic loader.
+    loader: &'static str,
+}
+
+fn machine(arch: Arch) -> Machine {
+    match arch {
+        Arch::Amd64 => Machine {
+            debian: DebianArch::Amd64,
+            fixtures: sample_fixtures::Arch::Amd64,
+            qemu_options: &[],
+            console: "ttyS0",
+            loader: "lib64/ld-linux-x86-64.so.2",
+        },
+        Arch::Arm64 => Machine {
+            debian: DebianArch::Arm64,
+            fixtures: sample_fixtures::Arch::Arm64,
+            qemu_options: &["-M", "virt", "-cpu", "max,pauth-impdef=on"],
+            console: "ttyAMA0",
+            loader: "lib/ld-linux-aarch64.so.1",
+        },
+    }
+}
+
+fn gcc(arch: Arch) -> String {
+    format!("{}-linux-gnu-gcc", arch.cpu())
+}
+
+fn qemu(arch: Arch) -> String {
+    format!("qemu-system-{}", arch.cpu())
+}
+
+/// Why the tests cannot run here, if they cannot.
+pub fn missing(arch: Arch) -> Option<String> {
+    let tools = ["apt-get".to_owned(), qemu(arch), gcc(arch)];
+    let absent = tools.into_iter().find(|tool| process::find(&[tool]).is_none())?;
+    Some(format!("this needs a Debian host with {absent}"))
+}
+
+pub fn run(Args { arch, mut filters }: Args) -> Result<()> {
+    if let Some(reason) = missing(arch) {
+        bail!(reason);
+    }
+    if filters.is_empty() {
+        filters.push("linux::".into());
+    }
+    let packages = Packages::open(machine(arch).debian)?;
+    let kernel = packages.kernel()?;
+    let mut root = Initramfs::new(&packages.busybox()?, &script(&filters))?;
+    for module in MODULES {
+        let path = format!("lib/modules/{}/kernel/{module}", kernel.release);
+        root.copy(&path, &packages.file(&format!("linux-image-{}", kernel.release), &path)?)?;
+    }
+    add_programs(arch, &mut root)?;
+
+    let scratch = workspace::scratch()?;
+    let initramfs = scratch.path().join("initramfs");
+    root.write(&initramfs)?;
+    let log = workspace::folder("logs")?.join(format!("linux-{arch}.log"));
+    let console = boot(arch, &kernel, &initramfs, &log)?;
+    match console.lines().find_map(|line| line.trim().strip_prefix(VERDICT)) {
+        Some("0") if console.contains(" 0 passed;") => bail!("no test matches {filters:?}"),
+        Some("0") => Ok(()),
+        Some(_) => bail!("tests failed on Linux {}; see {}", kernel.release, log.display()),
+        None => bail!("the guest ended before its tests did; see {}", log.display()),
+    }
+}
+
+fn script(filters: &[String]) -> String {
+    let filters: Vec<String> = filters.iter().map(quote).collect();
+    // Debian's own level is 3, and one test goes back to it.
+    // busybox cannot make a time namespace, so that test is left to the host.
+    format!(
+        "chmod 1777 /tmp
+for module in $(find /lib/modules -name '*.ko'); do insmod $module; done
+sysctl -qw kernel.perf_event_paranoid=2
+export SAMPLE_LINUX_GUEST=1 SAMPLE_NO_SKIP=1 SAMPLE_BIN=/bin/sample SAMPLE_FIXTURES=/fixtures
+uname -rm
+/bin/e2e --include-ignored --test-threads=1 --color=never --skip time_namespace {}
+echo {VERDICT}$?",
+        filters.join(" ")
+    )
+}
+
+/// Adds the tests, `sample`, the fixtures and the libraries that they need.
+fn add_programs(arch: Arch, root: &mut Initramfs) -> Result<()> {
+    let mut build = if arch.cpu() == std::env::consts::ARCH {
+        cargo::cargo("test")
+    } else {
+        let triple = format!("{}-unknown-linux-gnu", arch.cpu());
+        let sysroot = cross::rust_sysroot(&triple)?;
+        let flags = [format!("--sysroot={}", sysroot.display()), format!("-Clinker={}", gcc(arch))];
+        cargo::cross("test", &triple, &flags)
+    };
+    build.args([
+        cross::Profile::GUEST.flag(),
+        "--package=sample-vm-tests",
+        "--test=e2e",
+        "--no-run",
+    ]);
+    let artifacts = cargo::artifacts(&mut build)?;
+    root.copy("bin/e2e", &cargo::executable(&artifacts, "e2e")?)?;
+    root.copy("bin/sample", &cargo::executable(&artifacts, "sample-under-test")?)?;
+
+    let Machine { fixtures, loader, .. } = machine(arch);
+    let folder = workspace::folder(format!("fixtures-linux-{arch}"))?;
+    sample_fixtures::build_c_for_linux(fixtures, &folder)?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        root.copy(&format!("fixtures/{}", entry.file_name().display()), &entry.path())?;
+    }
+    let libraries = LIBRARIES.map(|name| format!("lib/{name}"));
+    for path in libraries.iter().map(String::as_str).chain([loader]) {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        let found = Command::new(gcc(arch)).arg(format!("-print-file-name={name}")).text()?;
+        root.copy(path, &PathBuf::from(found.trim()))?;
+    }
+    Ok(())
+}
+
+/// Runs the guest until it powers off, and shows and returns what its console said.
+fn boot(arch: Arch, kernel: &Kernel, initramfs: &Path, log: &Path) -> Result<String> {
+    let Machine { qemu_options, console, .. } = machine(arch);
+    let arguments = format!("console={console} quiet panic=-1 cryptomgr.notests");
+    let mut guest = Command::new(qemu(arch))
+        .args(qemu_options)
+        .args(["-accel", "tcg", "-m", "2048", "-smp", "2", "-nodefaults", "-no-reboot"])
+        .args(["-display", "none", "-serial", "stdio", "-append", &arguments, "-kernel"])
+        .arg(&kernel.image)
+        .arg("-initrd")
+        .arg(initramfs)
+        .stdin(Stdio::null())
+        .stdout(File::create(log)?)
+        .spawn()
+        .with_context(|| format!("cannot run {}", qemu(arch)))?;
+    let (started, mut shown) = (Instant::now(), 0);
+    loop {
+        let is_late = started.elapsed() > DEADLINE;
+        if is_late {
+            guest.kill()?;
+            guest.wait()?;
+        }
+        let has_ended = guest.try_wait()?.is_some();
+        let text = workspace::read(log)?;
+        print!("{}", String::from_utf8_lossy(&text[shown..]).replace('\r', ""));
+        shown = text.len();
+        ensure!(!is_late, "the guest hung; see {}", log.display());
+        if has_ended {
+            return Ok(String::from_utf8_lossy(&text).into_owned());
+        }
+        sleep(Duration::from_millis(500));
+    }
+}
