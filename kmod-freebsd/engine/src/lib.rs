@@ -27,6 +27,9 @@ mod tracker;
 mod waits;
 mod writer;
 
+// The ring takes its atomics from here, so that a test can compile it with loom's.
+use core::sync::atomic;
+
 pub use heap::{Buffer, Heap};
 pub use kernel::*;
 pub use reader::Reader;

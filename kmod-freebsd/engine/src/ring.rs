@@ -1,12 +1,12 @@
 //! A ring of bytes with one writer and one reader at a time. A record never wraps round its end.
 
-use crate::{Buffer, Heap};
+use crate::{
+    Buffer, Heap,
+    atomic::{AtomicBool, AtomicU64},
+};
 use core::{
     cell::UnsafeCell,
-    sync::atomic::{
-        AtomicBool, AtomicU64,
-        Ordering::{Acquire, Relaxed, Release},
-    },
+    sync::atomic::Ordering::{Acquire, Relaxed, Release},
 };
 
 /// Positions count bytes from the start of the run, so they never repeat.

@@ -23,7 +23,7 @@ fn read(ring: &Ring<Mock>, most: usize, into: &mut Vec<u8>) -> bool {
 #[test]
 fn a_ring_passes_every_byte_between_two_threads() {
     let ring = Ring::<Mock>::new(64).unwrap();
-    let records = if cfg!(miri) { 100 } else { 5000 };
+    let records = 5000;
     let record = |number: usize| vec![number as u8; 1 + number % 23];
     let written = Vec::from_iter((0..records).flat_map(record));
     let mut received = Vec::new();
@@ -76,7 +76,7 @@ proptest! {
 
     #[test]
     fn a_table_holds_what_a_map_would_up_to_its_limit(
-        ids in prop::collection::vec(0..5000u32, 0..if cfg!(miri) { 300 } else { 900 }),
+        ids in prop::collection::vec(0..5000u32, 0..900),
         divisor in 2..5u32,
     ) {
         let (mut table, mut model) = (Table::<u32, Mock>::new(600).unwrap(), BTreeMap::new());

@@ -250,7 +250,6 @@ fn a_thread_that_stays_parked_is_walked_once_and_counts_through_missed_rounds() 
 }
 
 #[test]
-#[cfg_attr(miri, ignore = "too slow there")]
 fn what_a_full_ring_loses_is_counted() {
     let step = |round| {
         let changes = vec![Change::Sleeps(round % THREADS), Change::Runs((round + 1) % THREADS)];
