@@ -1,19 +1,16 @@
 //! `linux-test`: the end-to-end tests that sample or change a whole system, on Debian's kernel.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 
 use crate::arch::Arch;
-use crate::debian::{DebianArch, Initramfs, Kernel, Packages};
+use crate::debian::{DebianArch, Initramfs, Packages};
 use crate::process::{self, Run, quote};
 use crate::{cargo, cross, workspace};
 
-const DEADLINE: Duration = Duration::from_secs(1800);
 const VERDICT: &str = "linux-test: exit status ";
 const MODULES: [&str; 2] = ["fs/fuse/fuse.ko", "fs/overlayfs/overlay.ko"];
 const LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
@@ -35,8 +32,6 @@ impl Args {
 struct Machine {
     debian: DebianArch,
     fixtures: sample_fixtures::Arch,
-    qemu_options: &'static [&'static str],
-    console: &'static str,
     /// Where programs expect the dynamic loader.
     loader: &'static str,
 }
@@ -46,15 +41,11 @@ fn machine(arch: Arch) -> Machine {
         Arch::Amd64 => Machine {
             debian: DebianArch::Amd64,
             fixtures: sample_fixtures::Arch::Amd64,
-            qemu_options: &[],
-            console: "ttyS0",
             loader: "lib64/ld-linux-x86-64.so.2",
         },
         Arch::Arm64 => Machine {
             debian: DebianArch::Arm64,
             fixtures: sample_fixtures::Arch::Arm64,
-            qemu_options: &["-M", "virt", "-cpu", "max,pauth-impdef=on"],
-            console: "ttyAMA0",
             loader: "lib/ld-linux-aarch64.so.1",
         },
     }
@@ -64,13 +55,9 @@ fn gcc(arch: Arch) -> String {
     format!("{}-linux-gnu-gcc", arch.cpu())
 }
 
-fn qemu(arch: Arch) -> String {
-    format!("qemu-system-{}", arch.cpu())
-}
-
 /// Why the tests cannot run here, if they cannot.
 pub fn missing(arch: Arch) -> Option<String> {
-    let tools = ["apt-get".to_owned(), qemu(arch), gcc(arch)];
+    let tools = ["apt-get".to_owned(), machine(arch).debian.qemu().to_owned(), gcc(arch)];
     let absent = tools.into_iter().find(|tool| process::find(&[tool]).is_none())?;
     Some(format!("this needs a Debian host with {absent}"))
 }
@@ -91,11 +78,8 @@ pub fn run(Args { arch, mut filters }: Args) -> Result<()> {
     }
     add_programs(arch, &mut root)?;
 
-    let scratch = workspace::scratch()?;
-    let initramfs = scratch.path().join("initramfs");
-    root.write(&initramfs)?;
     let log = workspace::folder("logs")?.join(format!("linux-{arch}.log"));
-    let console = boot(arch, &kernel, &initramfs, &log)?;
+    let console = kernel.boot(root, "", &log, |text| print!("{}", text.replace('\r', "")))?;
     match console.lines().find_map(|line| line.trim().strip_prefix(VERDICT)) {
         Some("0") if console.contains(" 0 passed;") => bail!("no test matches {filters:?}"),
         Some("0") => Ok(()),
@@ -154,38 +138,4 @@ fn add_programs(arch: Arch, root: &mut Initramfs) -> Result<()> {
         root.copy(path, &PathBuf::from(found.trim()))?;
     }
     Ok(())
-}
-
-/// Runs the guest until it powers off, and shows and returns what its console said.
-fn boot(arch: Arch, kernel: &Kernel, initramfs: &Path, log: &Path) -> Result<String> {
-    let Machine { qemu_options, console, .. } = machine(arch);
-    let arguments = format!("console={console} quiet panic=-1 cryptomgr.notests");
-    let mut guest = Command::new(qemu(arch))
-        .args(qemu_options)
-        .args(["-accel", "tcg", "-m", "2048", "-smp", "2", "-nodefaults", "-no-reboot"])
-        .args(["-display", "none", "-serial", "stdio", "-append", &arguments, "-kernel"])
-        .arg(&kernel.image)
-        .arg("-initrd")
-        .arg(initramfs)
-        .stdin(Stdio::null())
-        .stdout(File::create(log)?)
-        .spawn()
-        .with_context(|| format!("cannot run {}", qemu(arch)))?;
-    let (started, mut shown) = (Instant::now(), 0);
-    loop {
-        let is_late = started.elapsed() > DEADLINE;
-        if is_late {
-            guest.kill()?;
-            guest.wait()?;
-        }
-        let has_ended = guest.try_wait()?.is_some();
-        let text = workspace::read(log)?;
-        print!("{}", String::from_utf8_lossy(&text[shown..]).replace('\r', ""));
-        shown = text.len();
-        ensure!(!is_late, "the guest hung; see {}", log.display());
-        if has_ended {
-            return Ok(String::from_utf8_lossy(&text).into_owned());
-        }
-        sleep(Duration::from_millis(500));
-    }
 }

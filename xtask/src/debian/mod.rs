@@ -3,6 +3,7 @@
 //! apt runs on lists of its own in the cache, so it needs no root and installs nothing.
 
 mod initramfs;
+mod machine;
 
 use std::env;
 use std::fs::{self, File};
@@ -55,7 +56,8 @@ impl DebianArch {
 pub struct Kernel {
     /// What `uname -r` prints.
     pub release: String,
-    pub image: PathBuf,
+    image: PathBuf,
+    arch: DebianArch,
 }
 
 /// One architecture's packages, cached in `$SAMPLE_DEBIAN/ARCH` or `~/.cache/sample/debian/ARCH`.
@@ -94,7 +96,7 @@ impl Packages {
         let release = package["linux-image-".len()..].to_owned();
         let stem = if self.arch == DebianArch::Ppc64el { "vmlinux" } else { "vmlinuz" };
         let image = self.file(&package, &format!("boot/{stem}-{release}"))?;
-        Ok(Kernel { release, image })
+        Ok(Kernel { release, image, arch: self.arch })
     }
 
     /// A static busybox.

@@ -1,20 +1,18 @@
 //! Boots a Debian kernel in QEMU and has it log traces of many kinds.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::debian::{DebianArch, Initramfs, Kernel, Packages};
+use crate::debian::{DebianArch, Initramfs, Packages};
 
 pub const MODULE_SOURCE: &str = include_str!("klog_test.c");
 /// The value that the guest hands to the module. It fits a 32-bit register.
 pub const PLANTED: u64 = 0x5a17_c0de;
 
-const BOOT_DEADLINE: Duration = Duration::from_secs(900);
+const ARGUMENTS: &str = "printk.devkmsg=on sysrq_always_enabled";
 const LAST_MESSAGE: &str = "Kernel panic - not syncing: sysrq triggered crash";
 
 /// A log, with the files that decode it.
@@ -25,25 +23,13 @@ pub struct Evidence {
     pub modules: PathBuf,
 }
 
-struct Machine {
-    qemu: &'static str,
-    options: &'static [&'static str],
-    console: &'static str,
-    gnu_triple: &'static str,
-}
-
-fn machine(arch: DebianArch) -> Machine {
-    let (qemu, options, console, gnu_triple): (_, &[&str], _, _) = match arch {
-        DebianArch::Amd64 => ("x86_64", &[], "ttyS0", "x86_64-linux-gnu"),
-        DebianArch::Arm64 => {
-            ("aarch64", &["-M", "virt", "-cpu", "cortex-a72"], "ttyAMA0", "aarch64-linux-gnu")
-        }
-        DebianArch::Armhf => ("arm", &["-M", "virt"], "ttyAMA0", "arm-linux-gnueabihf"),
-        DebianArch::Ppc64el => {
-            ("ppc64", &["-M", "pseries,x-vof=on"], "hvc0", "powerpc64le-linux-gnu")
-        }
-    };
-    Machine { qemu, options, console, gnu_triple }
+fn gnu_triple(arch: DebianArch) -> &'static str {
+    match arch {
+        DebianArch::Amd64 => "x86_64-linux-gnu",
+        DebianArch::Arm64 => "aarch64-linux-gnu",
+        DebianArch::Armhf => "arm-linux-gnueabihf",
+        DebianArch::Ppc64el => "powerpc64le-linux-gnu",
+    }
 }
 
 fn script() -> String {
@@ -81,9 +67,10 @@ pub fn collect(arch: DebianArch, reuse: bool) -> Result<Evidence> {
     build_module(arch, &packages, release, &evidence.modules)?;
     let mut root = Initramfs::new(&packages.busybox()?, &script())?;
     root.copy("klog_test.ko", &evidence.modules.join("klog_test.ko"))?;
-    let (initramfs, partial_log) = (work.join("initramfs"), work.join("console.partial"));
-    root.write(&initramfs)?;
-    boot(arch, &kernel, &initramfs, &partial_log)?;
+    let partial_log = work.join("console.partial");
+    eprintln!("booting {release}");
+    let console = kernel.boot(root, ARGUMENTS, &partial_log, |_| ())?;
+    ensure!(console.contains(LAST_MESSAGE), "the guest ended early; see {}", partial_log.display());
     fs::rename(partial_log, &evidence.log)?;
     Ok(evidence)
 }
@@ -108,7 +95,7 @@ fn build_module(arch: DebianArch, packages: &Packages, release: &str, folder: &P
     fs::create_dir_all(folder)?;
     fs::write(folder.join("klog_test.c"), MODULE_SOURCE)?;
     fs::write(folder.join("Kbuild"), "obj-m := klog_test.o\n")?;
-    let triple = machine(arch).gnu_triple;
+    let triple = gnu_triple(arch);
     let output = Command::new("make")
         .arg("-C")
         .arg(headers)
@@ -123,37 +110,5 @@ fn build_module(arch: DebianArch, packages: &Packages, release: &str, folder: &P
         "cannot build the test module (is {triple}-gcc installed?):\n{}",
         String::from_utf8_lossy(&output.stderr)
     );
-    Ok(())
-}
-
-fn boot(arch: DebianArch, kernel: &Kernel, initramfs: &Path, log: &Path) -> Result<()> {
-    let Machine { qemu, options, console, .. } = machine(arch);
-    eprintln!("booting {}", kernel.release);
-    let arguments = format!(
-        "console={console} quiet panic=-1 printk.devkmsg=on sysrq_always_enabled cryptomgr.notests"
-    );
-    let mut guest = Command::new(format!("qemu-system-{qemu}"))
-        .args(options)
-        .args(["-accel", "tcg", "-m", "1024", "-smp", "2", "-nodefaults", "-no-reboot"])
-        .args(["-display", "none", "-serial", "stdio", "-append", &arguments, "-kernel"])
-        .arg(&kernel.image)
-        .arg("-initrd")
-        .arg(initramfs)
-        .stdin(Stdio::null())
-        .stdout(File::create(log)?)
-        .stderr(File::create(log.with_file_name("qemu.log"))?)
-        .spawn()
-        .with_context(|| format!("cannot run qemu-system-{qemu}"))?;
-    let started = Instant::now();
-    while guest.try_wait()?.is_none() {
-        if started.elapsed() > BOOT_DEADLINE {
-            guest.kill()?;
-            guest.wait()?;
-            bail!("the guest hung; see {}", log.display());
-        }
-        sleep(Duration::from_millis(200));
-    }
-    let finished = String::from_utf8_lossy(&fs::read(log)?).contains(LAST_MESSAGE);
-    ensure!(finished, "the guest ended early; see {} and qemu.log beside it", log.display());
     Ok(())
 }
