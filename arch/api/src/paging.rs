@@ -1,6 +1,7 @@
 //! Finds the physical address of user memory, without a lock and without a fault.
 
 use crate::{Arch, PageEntry};
+use core::ops::Range;
 
 /// The size of a page.
 pub const PAGE_BYTES: u64 = 1 << PAGE_BITS;
@@ -27,19 +28,80 @@ impl PageTables {
         address: u64,
         read_entry: impl Fn(u64) -> Option<u64>,
     ) -> Option<u64> {
-        let mut table = self.root;
-        for level in (0..self.levels.min(MAX_LEVELS)).rev() {
-            let shift = PAGE_BITS + INDEX_BITS * level;
-            let index = address >> shift & ((1 << INDEX_BITS) - 1);
-            match A::page_entry(read_entry(table.wrapping_add(index * 8))?, level) {
-                PageEntry::Absent => return None,
-                PageEntry::Table(next) => table = next,
-                PageEntry::Memory(base) => {
-                    let within = (1 << shift) - 1;
-                    return Some(base & !within | address & within);
+        match self.descend::<A>(address, 0, read_entry) {
+            PageEntry::Memory(physical) => Some(physical),
+            PageEntry::Absent | PageEntry::Table(_) => None,
+        }
+    }
+
+    /// The first address of `range` that the program may read now. A missing page costs one
+    /// entry, where [`PageTables::translate`] reads one for each level.
+    #[inline]
+    pub fn first_readable<A: Arch>(
+        self,
+        range: Range<u64>,
+        read_entry: impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        let mut address = range.start;
+        // Each turn passes the pages of one table. A process without tables has no levels.
+        while address < range.end && self.levels != 0 {
+            let table_end = next_boundary(address, 1).min(range.end);
+            match self.descend::<A>(address, 1, &read_entry) {
+                PageEntry::Memory(_) => return Some(address),
+                PageEntry::Absent => address = table_end,
+                PageEntry::Table(table) => {
+                    while address < table_end {
+                        if let PageEntry::Memory(_) = entry::<A>(table, address, 0, &read_entry) {
+                            return Some(address);
+                        }
+                        address = next_boundary(address, 0);
+                    }
                 }
             }
         }
         None
     }
+
+    /// Follows the tables as far as level `lowest`. Memory comes with the offset of `address`.
+    #[inline]
+    fn descend<A: Arch>(
+        self,
+        address: u64,
+        lowest: u32,
+        read_entry: impl Fn(u64) -> Option<u64>,
+    ) -> PageEntry {
+        let mut table = self.root;
+        for level in (lowest..self.levels.min(MAX_LEVELS)).rev() {
+            match entry::<A>(table, address, level, &read_entry) {
+                PageEntry::Absent => return PageEntry::Absent,
+                PageEntry::Table(next) => table = next,
+                PageEntry::Memory(base) => {
+                    let within = (1 << shift(level)) - 1;
+                    return PageEntry::Memory(base & !within | address & within);
+                }
+            }
+        }
+        PageEntry::Table(table)
+    }
+}
+
+/// How many bits of an address lie below one entry of a table at `level`.
+const fn shift(level: u32) -> u32 {
+    PAGE_BITS + INDEX_BITS * level
+}
+
+const fn next_boundary(address: u64, level: u32) -> u64 {
+    (address | ((1 << shift(level)) - 1)).saturating_add(1)
+}
+
+#[inline(always)]
+fn entry<A: Arch>(
+    table: u64,
+    address: u64,
+    level: u32,
+    read_entry: impl Fn(u64) -> Option<u64>,
+) -> PageEntry {
+    let index = address >> shift(level) & ((1 << INDEX_BITS) - 1);
+    let entry = read_entry(table.wrapping_add(index * 8));
+    entry.map_or(PageEntry::Absent, |entry| A::page_entry(entry, level))
 }

@@ -246,4 +246,25 @@ proptest! {
             }
         }
     }
+
+    #[test]
+    fn skipping_missing_pages_finds_what_translating_each_would(
+        entries in prop::collection::vec(
+            prop::sample::select(vec![0, 0, 0x1005, 0x2005, 0x3085, 0x1003, 0x2043, 0x3041]),
+            1..40,
+        ),
+        levels in 0..6u32,
+        start in (1u64 << 21) - 40_000..1 << 21,
+        length in 0..100_000u64,
+    ) {
+        fn check<A: Arch>(tables: PageTables, range: std::ops::Range<u64>, entries: &[u64]) {
+            let read = |physical: u64| Some(entries[physical as usize / 8 % entries.len()]);
+            let mut pages = range.clone().filter(|&at| at == range.start || at % 4096 == 0);
+            let first = pages.find(|&at| tables.translate::<A>(at, read).is_some());
+            assert_eq!(tables.first_readable::<A>(range, read), first);
+        }
+        let tables = PageTables { root: 0, levels };
+        check::<Amd64>(tables, start..start + length, &entries);
+        check::<Arm64>(tables, start..start + length, &entries);
+    }
 }

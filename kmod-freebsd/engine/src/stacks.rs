@@ -4,6 +4,7 @@ use crate::{
     Machine, ThreadView,
     writer::{Writer, put, put_at, section_room},
 };
+use core::ops::Range;
 use sample_abi::{RETURN_ADDRESS, SectionKind, Thread, ThreadFlags, UserRegisters};
 use sample_arch::{
     Arch, CodeAddress, KernelMemory, KernelStack, MAX_KERNEL_FRAMES, PAGE_BYTES, Registers, Saved,
@@ -101,8 +102,7 @@ impl<M: Machine, T: IntoBytes + Immutable> Stacks<'_, '_, M, T> {
         }
         let mut address = stack.start;
         // Each turn passes at least one page, and `end` is at most the limit on stack bytes away.
-        while address < stack.end {
-            let first = address;
+        while let Some(first) = memory.first_readable(address..stack.end) {
             address = next_page(first);
             self.record.section(SectionKind::USER_STACK, |out| {
                 let copied =
@@ -140,6 +140,11 @@ impl<M: Machine, F: Fn(u64) -> Option<u64>> UserMemory<'_, M, F> {
         let tables = self.view.tables;
         (address < self.view.user_end)
             .then(|| tables.translate::<M::Arch>(address, &self.read_entry))?
+    }
+
+    #[inline]
+    fn first_readable(&self, range: Range<u64>) -> Option<u64> {
+        self.view.tables.first_readable::<M::Arch>(range, &self.read_entry)
     }
 
     /// Copies from `start` up to `end` or the first page that is missing. Gives the size.

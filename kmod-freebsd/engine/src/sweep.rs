@@ -2,7 +2,7 @@
 
 use crate::{
     Host, Kernel, Limits, Listed, Run, ThreadList, ThreadMark,
-    table::{Shortcut, Table},
+    table::{Entry, Table},
     waits::{Ledger, NO_STAMP, Ran, Round, Wait, Watched},
 };
 
@@ -13,30 +13,57 @@ const REFRESH_WAITS: usize = 8;
 
 /// The threads that the sweep knows.
 pub struct Known<'a, K: Kernel + ?Sized> {
-    table: Shortcut<'a, Watched<K>>,
+    table: &'a mut Table<Watched<K>, K::Heap>,
     pass: u32,
     unchanged: usize,
 }
 
 impl<K: Kernel + ?Sized> Known<'_, K> {
-    /// Whether a thread is as it was. This is all that a thread costs while it stays parked.
+    /// The first thread, from `thread` on, that may not be as it was. `look` gives a thread's mark
+    /// and the next in its list.
+    ///
+    /// Threads enter the table in the order of their list, so the next thread is usually the next
+    /// entry. The inner loop is then all that a thread costs while it stays parked.
     #[inline(always)]
-    pub fn is_unchanged(&mut self, mark: ThreadMark) -> bool {
-        let entry = self.table.get(mark.tid).filter(|entry| entry.value.stamp == mark.stamp);
-        entry.map(|entry| entry.seen = self.pass).is_some()
+    pub fn first_changed(
+        &mut self,
+        mut thread: K::Thread,
+        look: impl Fn(K::Thread) -> (ThreadMark, Option<K::Thread>),
+    ) -> Option<K::Thread> {
+        for _ in 0..self.table.len() {
+            let Some(index) = self.table.find(look(thread).0.tid) else { break };
+            let (passed, next) = pass_over(self.table.starting_at(index), self.pass, thread, &look);
+            self.unchanged += passed;
+            thread = next?;
+            if passed == 0 {
+                break;
+            }
+        }
+        Some(thread)
     }
+}
 
-    /// A copy that a loop can keep in registers.
-    #[inline(always)]
-    pub fn reborrow(&mut self) -> Known<'_, K> {
-        Known { table: self.table.reborrow(), pass: self.pass, unchanged: 0 }
+/// Gives how many of `entries` are the threads from `thread` on, unchanged, and the thread after
+/// those. It is a function of its own so that all that it uses fits in registers.
+#[inline(never)]
+fn pass_over<K: Kernel + ?Sized>(
+    entries: &mut [Entry<Watched<K>>],
+    pass: u32,
+    mut thread: K::Thread,
+    look: &impl Fn(K::Thread) -> (ThreadMark, Option<K::Thread>),
+) -> (usize, Option<K::Thread>) {
+    let mut passed = 0;
+    for entry in entries {
+        let (mark, next) = look(thread);
+        if mark != (ThreadMark { tid: entry.id, stamp: entry.value.stamp }) {
+            break;
+        }
+        entry.seen = pass;
+        passed += 1;
+        let Some(next) = next else { return (passed, None) };
+        thread = next;
     }
-
-    /// Counts threads for which [`Known::is_unchanged`] was true.
-    #[inline(always)]
-    pub fn count_unchanged(&mut self, threads: usize) {
-        self.unchanged += threads;
-    }
+    (passed, Some(thread))
 }
 
 /// What a pass over the list of processes found.
@@ -98,7 +125,7 @@ impl<K: Kernel> Sweep<K> {
     fn list_threads(&mut self, process: K::Process, threads: &mut dyn ThreadList<K>, own_tid: u32) {
         // The list ends after a bounded number of threads.
         loop {
-            let mut known = Known { table: self.threads.shortcut(), pass: self.pass, unchanged: 0 };
+            let mut known = Known { table: &mut self.threads, pass: self.pass, unchanged: 0 };
             let changed = threads.next_changed(&mut known);
             self.seen += known.unchanged;
             let Some((thread, mark)) = changed else { return };

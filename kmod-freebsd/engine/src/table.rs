@@ -25,25 +25,6 @@ pub(crate) struct Table<V, H: Heap> {
     queue: u32,
 }
 
-/// A quick way to the entries that are first in their bucket, which nearly all are.
-pub(crate) struct Shortcut<'a, V> {
-    buckets: &'a [u32],
-    entries: &'a mut [Entry<V>],
-}
-
-impl<V> Shortcut<'_, V> {
-    #[inline(always)]
-    pub fn reborrow(&mut self) -> Shortcut<'_, V> {
-        Shortcut { buckets: self.buckets, entries: self.entries }
-    }
-
-    #[inline(always)]
-    pub fn get(&mut self, id: u32) -> Option<&mut Entry<V>> {
-        let index = self.buckets.get(id as usize & self.buckets.len().checked_sub(1)?)?;
-        self.entries.get_mut(*index as usize).filter(|entry| entry.id == id)
-    }
-}
-
 impl<V: Copy + Default, H: Heap> Table<V, H> {
     pub fn new(limit: usize) -> Option<Self> {
         Self::with_capacity(FIRST_CAPACITY, limit, true)
@@ -67,9 +48,9 @@ impl<V: Copy + Default, H: Heap> Table<V, H> {
         self.entries.get_mut(..self.len)?.get_mut(index)
     }
 
-    #[inline(always)]
-    pub fn shortcut(&mut self) -> Shortcut<'_, V> {
-        Shortcut { buckets: &self.buckets, entries: &mut self.entries }
+    /// The entries from `index` on, in the order in which they were added.
+    pub fn starting_at(&mut self, index: usize) -> &mut [Entry<V>] {
+        self.entries.get_mut(index..self.len).unwrap_or_default()
     }
 
     fn bucket(&mut self, id: u32) -> Option<&mut u32> {

@@ -48,15 +48,15 @@ pub(crate) struct Watched<K: Kernel + ?Sized> {
     pub ran: Ran,
 }
 
-impl<K: Kernel> Clone for Watched<K> {
+impl<K: Kernel + ?Sized> Clone for Watched<K> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<K: Kernel> Copy for Watched<K> {}
+impl<K: Kernel + ?Sized> Copy for Watched<K> {}
 
-impl<K: Kernel> Default for Watched<K> {
+impl<K: Kernel + ?Sized> Default for Watched<K> {
     fn default() -> Self {
         Self { stamp: NO_STAMP, owner: None, handles: None, wait: Wait::None, ran: Ran::No }
     }

@@ -43,20 +43,14 @@ struct Threads {
 impl ThreadList<FreeBsd> for Threads {
     fn next_changed(&mut self, known: &mut Known<'_, FreeBsd>) -> Option<(Thread, ThreadMark)> {
         let fields = ffi::sk_thread_fields;
-        let (mut next, mut left) = (self.next, self.left);
-        let mut table = known.reborrow();
-        let changed = loop {
-            let Some(thread) = next.filter(|_| left != 0) else { break None };
-            // SAFETY: the shim gives this offset, and the process's lock keeps the list whole.
-            next = unsafe { thread.field(fields.next) };
-            if !table.is_unchanged(thread.mark(&fields)) {
-                break Some(thread);
-            }
-            left -= 1;
-        };
-        known.count_unchanged(self.left - left);
-        *self = Self { next, left: left.saturating_sub(1) };
-        changed.map(|thread| (thread, thread.mark(&fields)))
+        // SAFETY: the shim gives this offset, and the process's lock keeps the list whole.
+        let look =
+            move |thread: Thread| (thread.mark(&fields), unsafe { thread.field(fields.next) });
+        self.left = self.left.checked_sub(1)?;
+        let thread = known.first_changed(self.next.take()?, look)?;
+        let (mark, next) = look(thread);
+        self.next = next;
+        Some((thread, mark))
     }
 }
 

@@ -92,10 +92,10 @@ proptest! {
         prop_assert_eq!(std::iter::from_fn(|| table.dequeue()).count(), model.len());
         table.retain(|entry| entry.id % divisor == 0);
         model.retain(|id, _| id % divisor == 0);
+        prop_assert_eq!(table.starting_at(0).len(), model.len());
         for id in ids {
             let value = table.find(id).map(|index| table.at(index).unwrap().value);
             prop_assert_eq!(value, model.get(&id).copied());
-            prop_assert!(table.shortcut().get(id).is_none_or(|entry| Some(entry.value) == value));
         }
     }
 

@@ -135,12 +135,14 @@ struct Threads<'a>(&'a Mock, std::ops::Range<usize>);
 
 impl ThreadList<Mock> for Threads<'_> {
     fn next_changed(&mut self, known: &mut Known<'_, Mock>) -> Option<(usize, ThreadMark)> {
-        let marks = self.1.by_ref().map(|index| (index, self.0.peek(index)));
-        marks.filter(|(_, mark)| mark.state() != ThreadMark::INACTIVE).find(|&(_, mark)| {
-            let unchanged = known.is_unchanged(mark);
-            known.count_unchanged(unchanged.into());
-            !unchanged
-        })
+        let Self(kernel, rest) = self;
+        let first_in = |mut range: std::ops::Range<usize>| {
+            range.find(|&index| kernel.peek(index).state() != ThreadMark::INACTIVE)
+        };
+        let look = |index| (kernel.peek(index), first_in(index + 1..rest.end));
+        let changed = known.first_changed(first_in(rest.clone())?, look)?;
+        rest.start = changed + 1;
+        Some((changed, kernel.peek(changed)))
     }
 }
 

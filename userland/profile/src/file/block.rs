@@ -12,8 +12,8 @@ const MAX_BLOCK: usize = 16 << 20;
 /// The most that a block may shrink. A writer pads it to keep to this, so that a reader's time
 /// and memory are bounded by the size of the file.
 const MAX_RATIO: usize = 16;
-/// Higher levels cost the recorder twice the time for a few percent.
-const LEVEL: u32 = 3;
+/// Higher levels cost the recorder several times as much for each sample.
+const LEVEL: u32 = 1;
 
 fn checksum(parts: &[&[u8]]) -> [u8; 4] {
     let mut crc = Crc::new();
