@@ -4,17 +4,12 @@
 //! process, kernel thread or interrupt. The difference between a short run and a long one leaves
 //! out what it costs to start, and keeps what a tool puts off until its end.
 
-use std::collections::HashMap;
+use anyhow::Result;
 
-use anyhow::{Context, Result};
-
+use super::guest::Figures;
 use super::{Row, Unit};
-use crate::arch::Arch;
-use crate::cross::Profile;
-use crate::guest::{self, Image, Machine};
-use crate::sets::Sets;
+use crate::guest::Machine;
 
-/// Each line that a script prints is a name and a number.
 const PRELUDE: &str = r#"
 sysctl kern.threads.max_threads_per_proc=20000 >/dev/null
 kldload sample_test
@@ -29,31 +24,15 @@ longest() {
 }
 # Files are read once first, as the guest's clock races ahead while it waits for a disk.
 warm() { "$@" >/dev/null 2>&1; }
+warm cost warm true
 "#;
 
-struct Figures(HashMap<String, f64>);
+fn count_instructions(script: &str) -> Result<Figures> {
+    let machine = Machine { cpus: 1, icount: true, memory_mib: 4096, ..Machine::DEFAULT };
+    Figures::measure(machine, &format!("{PRELUDE}{script}"))
+}
 
 impl Figures {
-    fn measure(script: &str) -> Result<Figures> {
-        let sets = Sets::find_or_download(Arch::Amd64)?;
-        let mut image = Image::new(&sets)?;
-        image.add_sample(Profile::RELEASE)?;
-        image.add_test_module()?;
-        image.add_program(&image.build_tool("guest-bench")?)?;
-        let machine = Machine { cpus: 1, icount: true, memory_mib: 4096, ..Machine::DEFAULT };
-        let output = guest::run_script(&image, machine, &format!("{PRELUDE}{script}"))?;
-        eprint!("{output}");
-        let figure = |line: &str| {
-            let (name, value) = line.split_once(' ')?;
-            Some((name.to_owned(), value.parse().ok()?))
-        };
-        Ok(Figures(output.lines().filter_map(figure).collect()))
-    }
-
-    fn get(&self, name: &str) -> Result<f64> {
-        self.0.get(name).copied().with_context(|| format!("the guest gave no figure for {name}"))
-    }
-
     /// The longest that the module has kept others waiting since it was loaded.
     fn longest(&self, load: &str) -> Result<[Row; 2]> {
         let row = |what, name| -> Result<Row> {
@@ -75,7 +54,7 @@ impl Figures {
 pub fn slowdown() -> Result<Vec<Row>> {
     const SHORT: u32 = 2;
     const LONG: u32 = 12;
-    let figures = Figures::measure(&format!(
+    let figures = count_instructions(&format!(
         r#"
         ours() {{ "$@" sample record -o capture --probe profile-997 -n $((seconds * 100)); }}
         peer() {{
@@ -83,8 +62,9 @@ pub fn slowdown() -> Result<Vec<Row>> {
                 tick-${{seconds}}s {{ exit(0); }}"
         }}
         floor() {{ "$@" sh -c "sysctl debug.sample_bench.empty_hz=997; sleep $seconds; sysctl debug.sample_bench.empty_hz=0"; }}
+        idle() {{ "$@" sleep $seconds; }}
         kldload dtraceall
-        for tool in floor peer ours; do
+        for tool in idle floor peer ours; do
             seconds=1; $tool warm
             seconds={SHORT}; $tool cost $tool.short
             seconds={LONG}; $tool cost $tool.long
@@ -93,9 +73,8 @@ pub fn slowdown() -> Result<Vec<Row>> {
         "#
     ))?;
     let percent = |tool| {
-        Ok::<_, anyhow::Error>(
-            100.0 * figures.growth(tool, "cost")? / (f64::from(LONG - SHORT) * 1e9),
-        )
+        let cost = figures.growth(tool, "cost")? - figures.growth("idle", "cost")?;
+        Ok::<_, anyhow::Error>(100.0 * cost / (f64::from(LONG - SHORT) * 1e9))
     };
     let work = "Slowdown of a busy program: profile-997, both stacks, the whole system";
     let rows = [
@@ -112,12 +91,12 @@ pub fn parked() -> Result<Vec<Row>> {
     const THREADS: u32 = 10_000;
     const SHORT: u32 = 100;
     const LONG: u32 = 600;
-    let figures = Figures::measure(&format!(
+    let figures = count_instructions(&format!(
         r#"
         measure() {{
-            warm sample record -o capture -n 1
-            cost $1.short sample record -o capture -n {SHORT}
-            cost $1.long sample record -o capture -n {LONG}
+            warm sample -n {SHORT}
+            cost $1.short sample -n {SHORT}
+            cost $1.long sample -n {LONG}
             echo "$1.walk $(sysctl -n debug.sample_bench.walk_ns)"
         }}
         measure few
@@ -137,7 +116,7 @@ pub fn parked() -> Result<Vec<Row>> {
 }
 
 pub fn look() -> Result<Vec<Row>> {
-    let figures = Figures::measure(
+    let figures = count_instructions(
         "
         warm procstat -kk $$
         park 1000
@@ -159,7 +138,7 @@ pub fn look() -> Result<Vec<Row>> {
 }
 
 pub fn scaling() -> Result<Vec<Row>> {
-    let figures = Figures::measure(
+    let figures = count_instructions(
         r#"
         park 1000 5
         warm sample record -o capture -n 1

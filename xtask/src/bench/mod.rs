@@ -1,9 +1,11 @@
 //! `bench`: each cost of ours beside its peer's, measured in the same run.
 
 mod freebsd;
+mod guest;
 mod klog;
 mod perf;
 mod row;
+mod stacks;
 mod symbols;
 
 use std::path::PathBuf;
@@ -22,6 +24,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("parked", freebsd::parked),
     ("look", freebsd::look),
     ("scaling", freebsd::scaling),
+    ("stacks", stacks::measure),
     ("perf", perf::measure),
     ("klog-decode", klog::decode),
     ("klog-scan", klog::scan),

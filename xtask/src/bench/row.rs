@@ -11,6 +11,7 @@ pub enum Unit {
     Bytes,
     Instructions,
     Percent,
+    Count,
 }
 
 impl Unit {
@@ -19,6 +20,7 @@ impl Unit {
         let (scale, prefix) =
             prefixes.into_iter().find(|(scale, _)| value >= *scale).unwrap_or((1.0, ""));
         match self {
+            Unit::Count => value.to_string(),
             Unit::Seconds => format!("{} s", three_digits(value)),
             Unit::Percent => format!("{}%", three_digits(value)),
             Unit::Bytes => format!("{} {prefix}B", three_digits(value / scale)),
@@ -90,7 +92,8 @@ impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [peer, theirs, ratio] = match &self.peer {
             Some((name, theirs)) => {
-                [name.clone(), self.unit.show(*theirs), three_digits(self.score())]
+                let ratio = (*theirs != 0.0).then(|| three_digits(self.score()));
+                [name.clone(), self.unit.show(*theirs), ratio.unwrap_or_default()]
             }
             None => Default::default(),
         };

@@ -80,7 +80,11 @@ impl<'sets> Image<'sets> {
         let tests = cargo::executable(&cargo::artifacts(&mut build)?, "e2e")?;
         workspace::copy(&tests, &self.root().join(&TESTS[1..]))?;
         self.add_test_module()?;
+        self.add_fixtures()
+    }
 
+    /// Adds the programs with known stacks, in `$SAMPLE_FIXTURES`.
+    pub fn add_fixtures(&mut self) -> Result<()> {
         let base = self.sets.base()?;
         let folder = workspace::folder("fixtures")?.join(file_name(&base)?);
         let _lock = workspace::lock(&folder)?;

@@ -6,7 +6,7 @@ use super::{
     raw::{Device, settings},
 };
 use sample_abi::Start;
-use sample_vm_tests::{Case, Program, fixture, measured};
+use sample_vm_tests::{Case, Program, fixture, json, measured};
 use std::{
     ffi::c_char,
     process::Command,
@@ -15,6 +15,8 @@ use std::{
 
 /// The length of a full run, which has 1,000 cycles of loading.
 const FULL_SECONDS: u64 = 1800;
+/// Filling the memory takes long, so shorter runs leave that out.
+const MEMORY_SECONDS: u64 = 300;
 
 unsafe extern "C" {
     fn kldload(file: *const c_char) -> i32;
@@ -26,6 +28,17 @@ fn seconds() -> u64 {
     std::env::var("SAMPLE_STRESS_SECONDS").map_or(10, |text| text.parse().expect("seconds"))
 }
 
+/// The kernel then kills only the storm's own child, which gives this up.
+fn protect_from_memory_shortage() {
+    /// `PPROT_SET | PPROT_INHERIT`.
+    const FOR_DESCENDANTS_TOO: i32 = 0x21;
+    let (pid, mut how) = (std::process::id().into(), FOR_DESCENDANTS_TOO);
+    // SAFETY: this request reads an int.
+    let result =
+        unsafe { libc::procctl(libc::P_PID, pid, libc::PROC_SPROTECT, (&raw mut how).cast()) };
+    assert_eq!(result, 0);
+}
+
 fn turns(program: &Program) -> u64 {
     program.facts("turns").last().copied().unwrap_or(0)
 }
@@ -35,8 +48,8 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let case = Case::alone();
     let (storm, misuse, wild) = (fixture!("storm"), fixture!("misuse"), fixture!("wild"));
     let mut kinds = vec!["forks", "threads", "libraries", "signals", "jails", "modules"];
-    // Filling the memory alone takes longer than a short run.
-    kinds.extend((seconds() >= 60).then_some("memory"));
+    kinds.extend((seconds() >= MEMORY_SECONDS).then_some("memory"));
+    protect_from_memory_shortage();
     let misusers = [(); 2].map(|()| case.start(&misuse, &[]).ready());
     let script = "profile-199 { @[stack(4), ustack(4)] = count(); } tick-1s { trunc(@); }";
     case.run("kldload", &["-n", "profile"]).succeeds();
@@ -49,9 +62,9 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let (mut runs, mut slots, mut kept) = (0, 0, 0);
     while Instant::now() < deadline || runs == 0 {
         let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(10_000, &[]) };
-        let cli = case.spawn_sample(&["-n", "100", "--probe", "profile-5000"]);
+        let cli = case.spawn_sample(&["-n", "100", "--probe", "profile-5000", "--format", "json"]);
         let (_, timer) = Device::started(start).read_to_end().accounts();
-        cli.finish().succeeds();
+        json::Report::parse(&cli.finish().succeeds().stdout);
         (runs, slots, kept) = (runs + 1, slots + timer.attempted, kept + timer.kept);
     }
     let done = Vec::from_iter(kinds.iter().zip(storms.iter().map(turns)));
@@ -60,7 +73,7 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
         "{runs} pairs of runs, {kept} of {slots} slots kept; at least {misused} random runs, and turns {done:?}"
     ));
     assert!(kept > 0 && misused > 0);
-    assert!(done.iter().all(|&(&kind, turns)| turns > 0 || kind == "memory"));
+    assert!(done.iter().all(|&(_, turns)| turns > 0));
     assert!(
         storms.iter().chain(&misusers).chain([&dtrace, &wild]).all(|program| !program.has_exited())
     );

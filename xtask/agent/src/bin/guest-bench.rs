@@ -13,8 +13,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-/// Long enough to hold a fair share of the kernel's own periodic work, which is no tool's cost.
-const CALIBRATION: Duration = Duration::from_secs(2);
+/// A step is timed in this many batches, each short enough to fall between two interrupts.
+const BATCHES: usize = 50;
+const STEPS_IN_A_BATCH: u64 = 8;
 const CALL_DEPTH: u32 = 6;
 const STACK_BYTES: usize = 64 << 10;
 
@@ -39,12 +40,15 @@ fn finish(command: &mut Command) -> io::Result<()> {
 
 /// On one CPU, the time that a thread of the lowest priority does not get is what all else took.
 fn cost(name: &str, command: &mut Command) -> io::Result<()> {
-    let started = Instant::now();
-    let steps = spin_beside(|| {
-        thread::sleep(CALIBRATION);
-        Ok(())
-    })?;
-    let step = started.elapsed().as_nanos() as f64 / steps;
+    let least = |steps| {
+        let time = |_| {
+            let started = Instant::now();
+            spin(&AtomicBool::new(false), black_box(steps));
+            started.elapsed().as_nanos() as f64
+        };
+        (0..BATCHES).map(time).fold(f64::INFINITY, f64::min)
+    };
+    let step = (least(STEPS_IN_A_BATCH) - least(0)) / STEPS_IN_A_BATCH as f64;
 
     let started = Instant::now();
     let steps = spin_beside(|| finish(command))?;
@@ -58,17 +62,23 @@ fn spin_beside(other: impl FnOnce() -> io::Result<()>) -> io::Result<f64> {
     thread::scope(|scope| {
         let spinner = scope.spawn(|| {
             take_only_idle_time()?;
-            let mut steps = 0_u64;
-            while !done.load(Ordering::Relaxed) {
-                step(CALL_DEPTH);
-                steps += 1;
-            }
-            Ok(steps as f64)
+            Ok(spin(&done, black_box(u64::MAX)) as f64)
         });
         let result = other();
         done.store(true, Ordering::Relaxed);
         result.and(spinner.join().expect("it does not panic"))
     })
+}
+
+/// Gives the number of steps.
+#[inline(never)]
+fn spin(done: &AtomicBool, most: u64) -> u64 {
+    let mut steps = 0;
+    while steps < most && !done.load(Ordering::Relaxed) {
+        step(CALL_DEPTH);
+        steps += 1;
+    }
+    steps
 }
 
 /// A fixed amount of work, `depth` calls deep.
