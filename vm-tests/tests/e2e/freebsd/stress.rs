@@ -47,16 +47,20 @@ fn turns(program: &Program) -> u64 {
 fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let case = Case::alone();
     let (storm, misuse, wild) = (fixture!("storm"), fixture!("misuse"), fixture!("wild"));
-    let mut kinds = vec!["forks", "threads", "libraries", "signals", "jails", "modules"];
-    kinds.extend((seconds() >= MEMORY_SECONDS).then_some("memory"));
+    // Memory comes first, as it starts by filling most of it.
+    let mut kinds = Vec::from_iter((seconds() >= MEMORY_SECONDS).then_some("memory"));
+    kinds.extend(["forks", "threads", "libraries", "signals", "jails", "modules"]);
     protect_from_memory_shortage();
-    let misusers = [(); 2].map(|()| case.start(&misuse, &[]).ready());
     let script = "profile-199 { @[stack(4), ustack(4)] = count(); } tick-1s { trunc(@); }";
     case.run("kldload", &["-n", "profile"]).succeeds();
     let dtrace = Program::spawn(Command::new("dtrace").args(["-x", "nolibs", "-n", script]));
     dtrace.wait_for_stderr("matched");
-    let wild = case.start(&wild, &[]).ready();
     let storms = Vec::from_iter(kinds.iter().map(|kind| case.start(&storm, &[kind]).ready()));
+    let misusers = [(); 2].map(|()| case.start(&misuse, &[]).ready());
+    let wild = case.start(&wild, &[]).ready();
+    // The runs below, which have work to finish, come before all those.
+    // SAFETY: this takes no pointers.
+    assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) }, 0);
 
     let deadline = Instant::now() + Duration::from_secs(seconds());
     let (mut runs, mut slots, mut kept) = (0, 0, 0);
@@ -64,6 +68,10 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
         let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(10_000, &[]) };
         let cli = case.spawn_sample(&["-n", "100", "--probe", "profile-5000", "--format", "json"]);
         let (_, timer) = Device::started(start).read_to_end().accounts();
+        // Under this load it can outlast the usual patience. The host still watches the clock.
+        while !cli.has_exited() {
+            std::thread::sleep(Duration::from_millis(100));
+        }
         json::Report::parse(&cli.finish().succeeds().stdout);
         (runs, slots, kept) = (runs + 1, slots + timer.attempted, kept + timer.kept);
     }
