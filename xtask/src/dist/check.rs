@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::guest::{self, Image, Machine};
 use crate::process::Run;
 use crate::sets::Sets;
-use crate::tools;
+use crate::{kmod, tools};
 
 const IS_LOADED: &str = "kldstat -q -n sample_driver.ko";
 const SAMPLE: &str = "sleep 1000 & sleep 2; sample -n 100 -S";
@@ -15,9 +15,22 @@ const SAMPLE: &str = "sleep 1000 & sleep 2; sample -n 100 -S";
 pub fn in_guest(sets: &Sets, package: &Path, tarball: &Path) -> Result<()> {
     let image = Image::new(sets)?;
     image.add_file(package)?;
+    let release = sets.release()?;
+    // A module of another release comes first, if this host can build one.
+    let mut wrong_module = String::new();
+    if let Some(other) = kmod::releases()?.into_iter().find(|&other| other != release) {
+        image.add_file(&kmod::Builder::new(sets.arch, Some(other), None)?.driver()?.file)?;
+        wrong_module = format!(
+            "cp sample_driver.ko /boot/modules
+            if sample -n 1 2>refusal; then exit 1; fi
+            grep 'install the one built for FreeBSD {release} ' refusal >&2"
+        );
+    }
     let script = format!(
         "mount -t tmpfs tmpfs /usr/local
         mount -t tmpfs tmpfs /boot/modules
+        tar -xPf *.pkg /usr/local/bin/sample
+        {wrong_module}
         tar -xPf *.pkg --exclude '+*'
         if {IS_LOADED}; then exit 1; fi
         {SAMPLE}"

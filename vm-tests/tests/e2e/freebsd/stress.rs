@@ -28,14 +28,15 @@ fn seconds() -> u64 {
     std::env::var("SAMPLE_STRESS_SECONDS").map_or(10, |text| text.parse().expect("seconds"))
 }
 
-/// The kernel then kills only the storm's own child, which gives this up.
+/// The kernel then kills only the storm's own child, which gives this up. It would go on to
+/// others while that child exits, and without init it panics.
 fn protect_from_memory_shortage() {
-    /// `PPROT_SET | PPROT_INHERIT`.
-    const FOR_DESCENDANTS_TOO: i32 = 0x21;
-    let (pid, mut how) = (std::process::id().into(), FOR_DESCENDANTS_TOO);
+    /// `PPROT_SET | PPROT_DESCEND | PPROT_INHERIT`.
+    const FOR_ALL_DESCENDANTS: i32 = 0x31;
+    let (init, mut how) = (1, FOR_ALL_DESCENDANTS);
     // SAFETY: this request reads an int.
     let result =
-        unsafe { libc::procctl(libc::P_PID, pid, libc::PROC_SPROTECT, (&raw mut how).cast()) };
+        unsafe { libc::procctl(libc::P_PID, init, libc::PROC_SPROTECT, (&raw mut how).cast()) };
     assert_eq!(result, 0);
 }
 
