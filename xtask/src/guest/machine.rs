@@ -111,7 +111,9 @@ impl Machine {
 
     fn qemu(&self, arch: Arch) -> Result<Command> {
         let (board, cpu) = match (arch, self.model) {
-            (Arch::Amd64, CpuModel::Plain) => ("q35,sata=off", "qemu64"),
+            // Without SSSE3 the kernel assumes AMD's erratum 383, and stops every CPU for each
+            // change to a superpage. On a busy host, loading DTrace then takes many minutes.
+            (Arch::Amd64, CpuModel::Plain) => ("q35,sata=off", "qemu64,+ssse3"),
             (Arch::Amd64, CpuModel::Max) => ("q35,sata=off", "max"),
             (Arch::Arm64, CpuModel::Plain) => ("virt,gic-version=3", "cortex-a72"),
             // The architected cipher is many times slower to emulate.
