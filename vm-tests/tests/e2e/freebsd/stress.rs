@@ -54,11 +54,13 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     protect_from_memory_shortage();
     let script = "profile-199 { @[stack(4), ustack(4)] = count(); } tick-1s { trunc(@); }";
     case.run("kldload", &["-n", "profile"]).succeeds();
-    let dtrace = Program::spawn(Command::new("dtrace").args(["-x", "nolibs", "-n", script]));
+    // Without -w, DTrace gives up once the storms have kept it from the CPUs for 30 s.
+    let dtrace = Program::spawn(Command::new("dtrace").args(["-w", "-x", "nolibs", "-n", script]));
     dtrace.wait_for_stderr("matched");
     let storms = Vec::from_iter(kinds.iter().map(|kind| case.start(&storm, &[kind]).ready()));
     let misusers = [(); 2].map(|()| case.start(&misuse, &[]).ready());
     let wild = case.start(&wild, &[]).ready();
+    let company = Vec::from_iter(storms.iter().chain(&misusers).chain([&dtrace, &wild]));
     // The runs below, which have work to finish, come before all those.
     // SAFETY: this takes no pointers.
     assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) }, 0);
@@ -75,6 +77,7 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
         }
         json::Report::parse(&cli.finish().succeeds().stdout);
         (runs, slots, kept) = (runs + 1, slots + timer.attempted, kept + timer.kept);
+        assert_eq!(company.iter().position(|program| program.has_exited()), None, "one has ended");
     }
     let done = Vec::from_iter(kinds.iter().zip(storms.iter().map(turns)));
     let misused: u64 = misusers.iter().map(turns).sum();
@@ -83,9 +86,6 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     ));
     assert!(kept > 0 && misused > 0);
     assert!(done.iter().all(|&(_, turns)| turns > 0));
-    assert!(
-        storms.iter().chain(&misusers).chain([&dtrace, &wild]).all(|program| !program.has_exited())
-    );
     drop((storms, misusers, dtrace, wild));
     assert_nothing_left(&case);
 }
