@@ -23,7 +23,8 @@ pub fn in_guest(sets: &Sets, package: &Path, tarball: &Path) -> Result<()> {
         wrong_module = format!(
             "cp sample_driver.ko /boot/modules
             if sample -n 1 2>refusal; then exit 1; fi
-            grep 'install the one built for FreeBSD {release} ' refusal >&2"
+            cat refusal >&2
+            grep -q 'install the one built for FreeBSD {release} ' refusal"
         );
     }
     let script = format!(

@@ -1,6 +1,6 @@
 //! Opens `/dev/sample`, loading its module if need be, and makes its ioctls.
 
-use super::system::{kldload, sysctl_number};
+use super::system::{kldload, modfind, sysctl_number};
 use crate::{Config, Error, Target};
 use sample_abi::{self as abi, DEVICE, ProbeKind, StartFlags, VERSION};
 use std::{
@@ -36,14 +36,18 @@ fn load_module() -> Result<(), Error> {
         return Ok(());
     }
     let cause = io::Error::last_os_error();
+    // SAFETY: as above.
+    if unsafe { modfind(c"sample_driver".as_ptr()) } >= 0 {
+        return Ok(());
+    }
     let release = sysctl_number(c"kern.osreldate").unwrap_or(0) / 100_000;
     let machine = super::system::sysctl_text(c"hw.machine");
     Err(Error::Unavailable(match cause.raw_os_error() {
-        Some(libc::EEXIST) => return Ok(()),
         Some(libc::ENOENT) => "the kernel module is not installed; copy sample_driver.ko to \
              /boot/modules, or load it with `kldload ./sample_driver.ko`"
             .into(),
-        Some(libc::ENOEXEC) => format!(
+        // A module of another release asks for another kernel, and the linker finds that one exists.
+        Some(libc::ENOEXEC | libc::EEXIST) => format!(
             "the installed sample_driver.ko does not fit this kernel (dmesg says why); \
              install the one built for FreeBSD {release} on {machine}"
         ),

@@ -22,6 +22,7 @@ struct LoadedFile {
 
 unsafe extern "C" {
     pub fn kldload(file: *const c_char) -> c_int;
+    pub fn modfind(name: *const c_char) -> c_int;
     safe fn kldnext(id: c_int) -> c_int;
     fn kldstat(id: c_int, status: *mut LoadedFile) -> c_int;
 }
