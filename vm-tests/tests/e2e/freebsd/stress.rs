@@ -52,10 +52,12 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let mut kinds = Vec::from_iter((seconds() >= MEMORY_SECONDS).then_some("memory"));
     kinds.extend(["forks", "threads", "libraries", "signals", "jails", "modules"]);
     protect_from_memory_shortage();
-    let script = "profile-199 { @[stack(4), ustack(4)] = count(); } tick-1s { trunc(@); }";
+    let script = "profile-23 { @[stack(4), ustack(4)] = count(); } tick-1s { trunc(@); }";
     case.run("kldload", &["-n", "profile"]).succeeds();
-    // Without -w, DTrace gives up once the storms have kept it from the CPUs for 30 s.
-    let dtrace = Program::spawn(Command::new("dtrace").args(["-w", "-x", "nolibs", "-n", script]));
+    // DTrace's timer skips no slot, so on a slow machine it can hold a CPU until its watchdog ends
+    // it. Hence the low rate and the loop. With -w there is no watchdog, and the guest would hang.
+    let again = r#"while :; do dtrace -x nolibs -n "$0"; sleep 1; done"#;
+    let dtrace = Program::spawn(Command::new("sh").args(["-c", again, script]));
     dtrace.wait_for_stderr("matched");
     let storms = Vec::from_iter(kinds.iter().map(|kind| case.start(&storm, &[kind]).ready()));
     let misusers = [(); 2].map(|()| case.start(&misuse, &[]).ready());
@@ -81,8 +83,9 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     }
     let done = Vec::from_iter(kinds.iter().zip(storms.iter().map(turns)));
     let misused: u64 = misusers.iter().map(turns).sum();
+    let dtrace_runs = dtrace.stderr().matches("matched").count();
     measured(&format!(
-        "{runs} pairs of runs, {kept} of {slots} slots kept; at least {misused} random runs, and turns {done:?}"
+        "{dtrace_runs} runs of DTrace; {runs} pairs of runs, {kept} of {slots} slots kept; at least {misused} random runs, and turns {done:?}"
     ));
     assert!(kept > 0 && misused > 0);
     assert!(done.iter().all(|&(_, turns)| turns > 0));
