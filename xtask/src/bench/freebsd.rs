@@ -53,7 +53,11 @@ impl Figures {
 
 pub fn slowdown() -> Result<Vec<Row>> {
     const SHORT: u32 = 2;
-    const LONG: u32 = 12;
+    /// What our start costs varies by some 30 M instructions, with the debug information that the
+    /// samples lead into. Over 40 s that is under 0.1%.
+    const LONG: u32 = 42;
+    /// Enough for the runs that read no symbols.
+    const MIDDLE: u32 = 7;
     let figures = count_instructions(&format!(
         r#"
         ours() {{ "$@" sample record -o capture --probe profile-997 -n $((seconds * 100)); }}
@@ -67,22 +71,24 @@ pub fn slowdown() -> Result<Vec<Row>> {
         for tool in idle floor peer ours; do
             seconds=1; $tool warm
             seconds={SHORT}; $tool cost $tool.short
-            seconds={LONG}; $tool cost $tool.long
+            case $tool in idle | floor) seconds={MIDDLE} ;; *) seconds={LONG} ;; esac
+            $tool cost $tool.long
         done
         longest
         "#
     ))?;
-    let percent = |tool| {
-        let cost = figures.growth(tool, "cost")? - figures.growth("idle", "cost")?;
-        Ok::<_, anyhow::Error>(100.0 * cost / (f64::from(LONG - SHORT) * 1e9))
+    let share = |tool, seconds| -> Result<f64> {
+        Ok(figures.growth(tool, "cost")? / (f64::from(seconds - SHORT) * 1e9))
     };
+    let idle = share("idle", MIDDLE)?;
+    let percent = |tool, seconds| share(tool, seconds).map(|share| 100.0 * (share - idle));
     let work = "Slowdown of a busy program: profile-997, both stacks, the whole system";
     let rows = [
-        Row::new(work, Unit::Percent, percent("ours")?)
-            .beside("DTrace", percent("peer")?)
+        Row::new(work, Unit::Percent, percent("ours", LONG)?)
+            .beside("DTrace", percent("peer", LONG)?)
             .target(1.0)
             .goal(0.5),
-        Row::new("The floor: an empty callout at 997 Hz", Unit::Percent, percent("floor")?),
+        Row::new("The floor: an empty callout at 997 Hz", Unit::Percent, percent("floor", MIDDLE)?),
     ];
     Ok(rows.into_iter().chain(figures.longest("profile-997")?).collect())
 }

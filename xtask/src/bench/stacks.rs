@@ -6,14 +6,14 @@ use super::guest::Figures;
 use super::{Row, Unit};
 use crate::guest::Machine;
 
-/// Each tool watches `$target` for 3 s. The program is in `outer`, `middle`, `inner` and a leaf.
+/// Each tool watches `$target` for 2 s. The program is in `outer`, `middle`, `inner` and a leaf.
 const SCRIPT: &str = r#"
 kldload dtraceall
-watch_sample() { sample -n 300 -S -p $target; }
+watch_sample() { sample -n 200 -S -p $target; }
 watch_DTrace() {
-    dtrace -q -x nolibs -n "profile-97 /pid == $target/ { @[ustack()] = count(); } tick-3s { exit(0); }"
+    dtrace -q -x nolibs -n "profile-97 /pid == $target/ { @[ustack()] = count(); } tick-2s { exit(0); }"
 }
-watch_pmcstat() { pmcstat -S CLOCK.HARD -n 1 -O log -l 3 && pmcstat -R log -z 32 -G -; }
+watch_pmcstat() { pmcstat -S CLOCK.HARD -n 1 -O log -l 2 && pmcstat -R log -z 32 -G graph && cat graph; }
 tools="sample DTrace"
 if which pmcstat >/dev/null && kldload hwpmc; then tools="$tools pmcstat"; fi
 scene() {
@@ -21,9 +21,10 @@ scene() {
     for tool in $tools; do
         $SAMPLE_FIXTURES/$program $mode >/dev/null &
         target=$!
-        sleep 1
-        (sleep $lifetime; kill $target) &
+        sleep 0.3
+        [ -z "$lifetime" ] || (sleep $lifetime; kill $target) &
         watch_$tool >report 2>errors || { cat errors >&2; exit 1; }
+        [ -n "$lifetime" ] || kill $target
         wait
         missed=0
         for function in outer middle inner $leaf; do
@@ -32,10 +33,10 @@ scene() {
         echo "$name.$tool $missed"
     done
 }
-scene plain chain-fp spin spin 9
-scene frameless chain spin spin 9
-scene asleep chain-fp sleep doze 9
-scene exited chain-fp spin spin 2.5
+scene plain chain-fp spin spin
+scene frameless chain spin spin
+scene asleep chain-fp sleep doze
+scene exited chain-fp spin spin 1.7
 "#;
 
 const SCENES: [(&str, &str); 4] = [
@@ -46,16 +47,19 @@ const SCENES: [(&str, &str); 4] = [
 ];
 
 pub fn measure() -> Result<Vec<Row>> {
-    let figures = Figures::measure(Machine::DEFAULT, SCRIPT)?;
+    // On the guest's own clock, a busy host cannot keep a tool from starting in time.
+    let figures = Figures::measure(Machine { cpus: 1, icount: true, ..Machine::DEFAULT }, SCRIPT)?;
     let mut rows = Vec::new();
-    for (scene, state) in SCENES {
-        let work = format!("Functions missed, of 4, in a program {state}");
-        for peer in ["DTrace", "pmcstat"] {
-            let row = Row::new(&work, Unit::Count, figures.get(&format!("{scene}.sample"))?);
-            match figures.get(&format!("{scene}.{peer}")) {
-                Ok(theirs) => rows.push(row.beside(peer, theirs)),
-                Err(_) => eprintln!("NOT MEASURED {scene}: the sets have no {peer}"),
-            }
+    for peer in ["DTrace", "pmcstat"] {
+        // A peer that names nothing in the easiest case is not set up right.
+        if !figures.get(&format!("plain.{peer}")).is_ok_and(|missed| missed < 4.0) {
+            eprintln!("NOT MEASURED {peer}: the sets lack it, or it does not work in this guest");
+            continue;
+        }
+        for (scene, state) in SCENES {
+            let work = format!("Functions missed, of 4, in a program {state}");
+            let row = Row::new(work, Unit::Count, figures.get(&format!("{scene}.sample"))?);
+            rows.push(row.beside(peer, figures.get(&format!("{scene}.{peer}"))?));
         }
     }
     Ok(rows)
