@@ -175,7 +175,8 @@ impl Report {
                 }));
             }
         }
-        Stacks::new(stacks, format!("{:?} {:?} {:?}", self.timers, self.sweep, self.warnings))
+        let Self { timers, sweep, warnings, notices, .. } = self;
+        Stacks::new(stacks, format!("{timers:?} {sweep:?} {warnings:?} {notices:?}"))
     }
 
     /// Samples that the run says it lost, in any way.
