@@ -2,8 +2,8 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Seek, SeekFrom},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    io,
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
     path::Path,
 };
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -45,11 +45,16 @@ pub(crate) fn metadata(file: &File) -> io::Result<Metadata> {
     Ok(Metadata { device: stat.dev(), inode: stat.ino(), size: stat.size(), modified_ns })
 }
 
-pub(crate) fn read_range(mut file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn read_range(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
     // With room for the errno that follows the bytes in a reply.
-    let mut bytes = Vec::with_capacity(length as usize + size_of::<i32>());
-    file.seek(SeekFrom::Start(offset))?;
-    file.take(length).read_to_end(&mut bytes)?;
+    let (mut bytes, mut filled) = (vec![0; length as usize + size_of::<i32>()], 0);
+    while filled < length as usize {
+        match file.read_at(&mut bytes[filled..length as usize], offset + filled as u64)? {
+            0 => break,
+            count => filled += count,
+        }
+    }
+    bytes.truncate(filled);
     Ok(bytes)
 }
 

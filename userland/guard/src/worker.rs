@@ -4,7 +4,7 @@
 
 use crate::{Error, Job};
 use std::{
-    io::{self, ErrorKind, Read, Write},
+    io::{self, BufReader, BufWriter, ErrorKind, Read, Write},
     mem::{self, MaybeUninit},
     os::{
         fd::{AsRawFd, FromRawFd, RawFd},
@@ -19,6 +19,8 @@ use std::{
 const WORKER_SOCKET: RawFd = 3;
 /// FreeBSD's default would cost a context switch for every few pages of a reply.
 const SOCKET_BUFFER: libc::c_int = 256 * 1024;
+/// A reply of up to this size crosses with its length, in one write and one read.
+const SMALL_REPLY: usize = 8 * 1024;
 
 /// Workers that were killed but have not been seen to exit.
 static UNREAPED: Mutex<Vec<libc::pid_t>> = Mutex::new(Vec::new());
@@ -47,9 +49,15 @@ impl Worker {
     pub fn call(&self, job: Job, request: &[u8], deadline: Duration) -> Result<Vec<u8>, Error> {
         let header = [job as usize, request.len()].map(usize::to_ne_bytes);
         self.send(&[header.as_flattened(), request].concat(), deadline)?;
-        let mut length = [0; size_of::<usize>()];
-        length.copy_from_slice(&self.receive(size_of::<usize>(), deadline)?);
-        self.receive(usize::from_ne_bytes(length), deadline)
+        self.wait_for(libc::POLLIN, deadline)?;
+        let mut start = Vec::with_capacity(SMALL_REPLY);
+        self.receive(&mut start, size_of::<usize>(), deadline)?;
+        let (length, start) = start.split_first_chunk().ok_or(Error::WorkerDied)?;
+        let length = usize::from_ne_bytes(*length);
+        let mut reply = Vec::with_capacity(length);
+        reply.extend_from_slice(start);
+        self.receive(&mut reply, length, deadline)?;
+        Ok(reply)
     }
 
     fn send(&self, mut bytes: &[u8], deadline: Duration) -> Result<(), Error> {
@@ -67,16 +75,20 @@ impl Worker {
         Ok(())
     }
 
-    fn receive(&self, length: usize, deadline: Duration) -> Result<Vec<u8>, Error> {
-        let mut bytes = Vec::with_capacity(length);
-        while bytes.len() < length {
-            match (&self.socket).take((length - bytes.len()) as u64).read_to_end(&mut bytes) {
+    /// Fills the spare room of `bytes` until it holds at least `least`.
+    fn receive(&self, bytes: &mut Vec<u8>, least: usize, deadline: Duration) -> Result<(), Error> {
+        while bytes.len() < least {
+            let (socket, room) = (self.socket.as_raw_fd(), bytes.spare_capacity_mut());
+            // SAFETY: the pointer and the length are those of a live slice, which is only written.
+            let received = unsafe { libc::recv(socket, room.as_mut_ptr().cast(), room.len(), 0) };
+            match usize::try_from(received) {
                 Ok(0) => return Err(Error::WorkerDied),
-                Ok(_) => {}
-                Err(error) => self.recover(error, libc::POLLIN, deadline)?,
+                // SAFETY: the kernel has filled that much of the room.
+                Ok(received) => unsafe { bytes.set_len(bytes.len() + received) },
+                Err(_) => self.recover(io::Error::last_os_error(), libc::POLLIN, deadline)?,
             }
         }
-        Ok(bytes)
+        Ok(())
     }
 
     /// Returns once the transfer that failed with `error` is worth another try.
@@ -214,18 +226,21 @@ unsafe fn close_from(first: RawFd) {
     }
 }
 
-fn serve(mut socket: UnixStream) -> io::Result<()> {
+fn serve(socket: UnixStream) -> io::Result<()> {
+    let mut requests = BufReader::new(&socket);
+    let mut replies = BufWriter::with_capacity(SMALL_REPLY, &socket);
     loop {
         let mut header = [[0; size_of::<usize>()]; 2];
-        socket.read_exact(header.as_flattened_mut())?;
+        requests.read_exact(header.as_flattened_mut())?;
         let [job, length] = header.map(usize::from_ne_bytes);
         let mut request = vec![0; length];
-        socket.read_exact(&mut request)?;
+        requests.read_exact(&mut request)?;
         // SAFETY: only `Worker::call` writes to this socket. It sends the address of a `Job`,
         // and this process is a fork of the sender, with the same code at the same addresses.
         let job = unsafe { mem::transmute::<*const (), Job>(ptr::with_exposed_provenance(job)) };
         let reply = job(&request);
-        socket.write_all(&reply.len().to_ne_bytes())?;
-        socket.write_all(&reply)?;
+        replies.write_all(&reply.len().to_ne_bytes())?;
+        replies.write_all(&reply)?;
+        replies.flush()?;
     }
 }

@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 
 const PIECE_BYTES: u64 = 4096;
 const MARGIN_BYTES: u64 = 256;
-const MAX_PIECES: usize = 512;
+/// Room for the busy code of a compiler or a database. A piece that is missing costs two switches.
+const MAX_PIECES: usize = 4096;
 
 /// Keyed by where each piece starts, before its margin is added.
 #[derive(Debug, Default)]
