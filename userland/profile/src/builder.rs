@@ -1,9 +1,9 @@
 //! Building a profile as a run goes on.
 
 use crate::{
-    Call, CallId, Counts, Frame, FrameId, Function, Id, Image, ImageId, Location, LocationId,
-    MAX_DEPTH, MAX_INLINE_DEPTH, Mapping, NameId, Process, ProcessId, Profile, Run, Sample, Source,
-    Span, Stack, StackId, Table, Thread, ThreadId, TimerCounts, Truncation, Wait, WaitId,
+    CallId, Counts, Frame, FrameId, Function, Image, ImageId, Location, LocationId, MAX_DEPTH,
+    MAX_INLINE_DEPTH, Mapping, NameId, Process, ProcessId, Profile, Run, Sample, Source, Span,
+    Stack, StackId, Thread, ThreadId, TimerCounts, Truncation, Wait, WaitId, chains::RecentChains,
     index::Index, window::Window,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -27,8 +27,7 @@ pub struct Builder {
     pub(crate) open: FxHashMap<ThreadId, Span>,
     pub(crate) unwritten: Unwritten,
     pub(crate) window: Option<Window>,
-    /// The last user chain and the last kernel chain, root first: most stacks begin as they did.
-    pub(crate) last_chains: [Vec<(FrameId, CallId)>; 2],
+    pub(crate) recent_chains: RecentChains,
 }
 
 #[derive(Debug, Default)]
@@ -74,7 +73,7 @@ impl Builder {
             open: FxHashMap::default(),
             unwritten: Unwritten::default(),
             window: None,
-            last_chains: Default::default(),
+            recent_chains: RecentChains::default(),
         }
     }
 
@@ -129,11 +128,11 @@ impl Builder {
         kernel: &[FrameId],
         kernel_truncated: bool,
     ) -> StackId {
-        let [last_user, last_kernel] = &mut self.last_chains;
+        let recent = &mut self.recent_chains;
         let (index, calls) = (&mut self.indexes.calls, &mut self.profile.calls);
         let stack = Stack {
-            user: intern_chain(index, calls, last_user, user),
-            kernel: intern_chain(index, calls, last_kernel, kernel),
+            user: recent.intern(index, calls, user),
+            kernel: recent.intern(index, calls, kernel),
             truncation: (user.len() > MAX_DEPTH).then_some(Truncation::DepthLimit).or(truncation),
             kernel_truncated: kernel_truncated || kernel.len() > MAX_DEPTH,
         };
@@ -292,25 +291,4 @@ impl Builder {
 
 fn limit_inline_depth(source: &mut Vec<Source>) {
     source.drain(..source.len().saturating_sub(MAX_INLINE_DEPTH));
-}
-
-fn intern_chain(
-    index: &mut Index<CallId>,
-    calls: &mut Table<CallId, Call>,
-    last: &mut Vec<(FrameId, CallId)>,
-    innermost_first: &[FrameId],
-) -> Option<CallId> {
-    let frames = &innermost_first[..innermost_first.len().min(MAX_DEPTH)];
-    let shared = frames.iter().rev().zip(&*last).take_while(|(new, old)| **new == old.0).count();
-    let mut caller = shared.checked_sub(1).map(|depth| last[depth].1);
-    if shared < frames.len() {
-        last.truncate(shared);
-    }
-    for &frame in frames.iter().rev().skip(shared) {
-        let call = index.intern(calls, &Call { caller, frame });
-        debug_assert!(caller.is_none_or(|caller| caller.index() < call.index()));
-        last.push((frame, call));
-        caller = Some(call);
-    }
-    caller
 }

@@ -54,6 +54,7 @@ macro_rules! named_enum {
 
 mod activity;
 mod builder;
+mod chains;
 mod code;
 mod compact;
 mod file;

@@ -100,7 +100,7 @@ impl Builder {
             stacks: Index::of(&profile.stacks),
             waits: Index::of(&profile.waits),
         };
-        self.last_chains = Default::default();
+        self.recent_chains = Default::default();
         self.window.get_or_insert_default().rows_after_compaction = rows(profile);
     }
 }
