@@ -178,6 +178,7 @@ impl Catalog {
         let jobs = self.units.iter_mut().filter_map(|(&serial, unit)| {
             let names = Arc::clone(unit.names.as_ref()?);
             let is_final = all_final || unit.is_retired;
+            let named_early = if is_final { unit.named_early } else { 0 };
             // A perf map can be gone, or be another program's, by the end.
             let offsets = if is_final {
                 mem::take(&mut unit.unfinished)
@@ -188,8 +189,9 @@ impl Catalog {
             };
             unit.named_early = unit.unfinished.len();
             let detail = if is_final { detail } else { Detail::Names };
+            let may_reread = unit.may_reread;
             let job =
-                Job { unit: serial, names, offsets, detail, is_final, may_reread: unit.may_reread };
+                Job { unit: serial, names, offsets, named_early, detail, is_final, may_reread };
             (!job.offsets.is_empty()).then_some(job)
         });
         for job in jobs.collect::<Vec<_>>() {

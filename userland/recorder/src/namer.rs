@@ -31,6 +31,8 @@ pub struct Job {
     pub unit: u64,
     pub names: Arc<Names>,
     pub offsets: Vec<CodeAddress>,
+    /// How many of the first offsets have had their function's name already.
+    pub named_early: usize,
     pub detail: Detail,
     /// Whether these names are final, so that what was read for them can be freed.
     pub is_final: bool,
@@ -88,8 +90,16 @@ impl Namer {
     }
 }
 
+/// Whether a second look at an address would add neither a line nor a hint for the user.
+fn has_only_names(image: &Image) -> bool {
+    image.dwarf_path().is_none() && !image.is_go() && image.naming_hint().is_none()
+}
+
 impl Job {
     fn run(mut self, files: &Files) -> Named {
+        if matches!(&*self.names, Names::File(image) if self.is_final && has_only_names(image)) {
+            self.offsets.drain(..self.named_early);
+        }
         self.offsets.sort_unstable_by_key(|offset| offset.lookup());
         let mut notices = Vec::new();
         let locations = match &*self.names {

@@ -9,7 +9,8 @@ use sample_capture::{
 };
 use sample_profile::{Profile, Truncation};
 use sample_recorder::{Naming, Settings, Stalls};
-use std::{fs, sync::Arc, time::Duration};
+use sample_symbols::{DEFAULT_DEADLINE, Files};
+use std::{fs, process::Command, sync::Arc, time::Duration};
 
 fn named() -> Settings {
     let mut settings = Settings::default();
@@ -57,6 +58,36 @@ fn each_sample_goes_by_what_was_mapped_at_its_time() {
     assert!(profile.notices.iter().any(|line| line.contains("/gone/libb.so")));
     let mut stacks = profile.stacks.rows().iter();
     assert!(stacks.all(|stack| stack.truncation == Some(Truncation::NoUnwindInfo)));
+}
+
+#[test]
+fn places_met_before_and_after_early_naming_all_get_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, path) = (folder.path().join("code.c"), folder.path().join("code.so"));
+    fs::write(&source, "static void early(void) {}\nvoid late(void) { early(); }\n").unwrap();
+    for (debugging, has_lines) in [("-g0", false), ("-g", true)] {
+        let mut cc = Command::new("cc");
+        cc.args(["-shared", "-fPIC", debugging, "-o"]).args([&path, &source]);
+        assert!(cc.status().unwrap().success());
+        let bytes = fs::read(&path).unwrap();
+        let range = CODE..CODE + bytes.len() as u64;
+        let image: Arc<[u8]> = bytes.into();
+        let file = Files::guarded(DEFAULT_DEADLINE).from_memory("code", image.clone()).unwrap();
+        let at = |name| CODE + file.offset_of_address(file.symbols_named(name)[0].address).unwrap();
+
+        let mut settings = named();
+        settings.name_early = true;
+        let mut run = Run::new(settings);
+        let backing = Backing::Memory { name: "code", image };
+        run.space = AddressSpace::new(vec![Mapping { range, offset: 0, backing }]);
+        run.process(1, 7, "host", None);
+        run.running(1, 7, &[at("early")]);
+        run.pass(1);
+        run.running(1, 7, &[at("late")]);
+        let profile = run.recorder.finish();
+        assert_eq!(leaves(&profile), ["host early", "host late"]);
+        assert!(profile.locations.rows().iter().all(|place| place.source.is_empty() != has_lines));
+    }
 }
 
 #[test]
