@@ -13,7 +13,10 @@ use gimli::{
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value, Vendor,
 };
 use sample_arch::Isa;
-use std::{cell::OnceCell, ops::Range};
+use std::{
+    cell::{OnceCell, RefCell},
+    ops::Range,
+};
 
 /// Real expressions take a dozen operations; a damaged one may loop.
 const MAX_OPERATIONS: u32 = 256;
@@ -22,6 +25,11 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = FrameDescriptionEntry<Bytes<'a>>;
 /// The start of each function and the offset of its entry, by address.
 type Index = OnceCell<Vec<(u64, usize)>>;
+
+thread_local! {
+    /// gimli's room to work in, which is too large to make for each address.
+    static CONTEXT: RefCell<UnwindContext<usize>> = RefCell::default();
+}
 
 /// The indexes of one image's tables, each made on first use.
 #[derive(Default)]
@@ -53,7 +61,7 @@ impl Tables {
             .and_then(|header| search_header(header, isa, address)?.checked_sub(section.address))
             .and_then(|offset| usize::try_from(offset).ok())
             .or_else(|| search_index(&self.eh_frame, &table, &bases, address))?;
-        rule_at(&table, &bases, offset, isa, address)
+        CONTEXT.with_borrow_mut(|context| rule_at(&table, &bases, offset, (isa, address), context))
     }
 
     fn in_debug_frame(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<Found> {
@@ -62,12 +70,19 @@ impl Tables {
         table.set_vendor(Vendor::AArch64);
         let bases = BaseAddresses::default();
         let offset = search_index(&self.debug_frame, &table, &bases, address)?;
-        rule_at(&table, &bases, offset, isa, address)
+        CONTEXT.with_borrow_mut(|context| rule_at(&table, &bases, offset, (isa, address), context))
     }
 }
 
 /// The address of the entry that the linker's own index gives.
 fn search_header(header: Section<'_>, isa: &Isa, address: u64) -> Option<u64> {
+    if let Some(rows) = usual_rows(header.bytes) {
+        let at = |offset: &[u8; 4]| {
+            header.address.wrapping_add_signed(i32::from_le_bytes(*offset).into())
+        };
+        let [_, entry] = rows[..rows.partition_point(|[start, _]| at(start) <= address)].last()?;
+        return Some(at(entry));
+    }
     // Linkers write a 32-bit count of rows. A wider one can overflow in gimli's search.
     if header.bytes.get(2) != Some(&gimli::DW_EH_PE_udata4.0) {
         return None;
@@ -76,6 +91,14 @@ fn search_header(header: Section<'_>, isa: &Isa, address: u64) -> Option<u64> {
     let parsed = EhFrameHdr::new(header.bytes, LittleEndian);
     let parsed = parsed.parse(&bases, isa.width.bytes() as u8).ok()?;
     parsed.table()?.lookup(address, &bases).ok()?.direct().ok()
+}
+
+/// The rows of a header in the form that linkers write, which can be searched without parsing.
+fn usual_rows(header: &[u8]) -> Option<&[[[u8; 4]; 2]]> {
+    /// Version 1, a 32-bit pointer, a 32-bit count, and rows of signed 32-bit offsets from here.
+    const FORM: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+    let &[FORM, _pointer, count, ref rows @ ..] = header.as_chunks().0 else { return None };
+    rows.as_chunks().0.get(..u32::from_le_bytes(count) as usize)
 }
 
 fn search_index<'a, S: UnwindSection<Bytes<'a>>>(
@@ -106,16 +129,15 @@ fn rule_at<'a, S: UnwindSection<Bytes<'a>>>(
     table: &S,
     bases: &BaseAddresses,
     offset: usize,
-    isa: &Isa,
-    address: u64,
+    (isa, address): (&Isa, u64),
+    context: &mut UnwindContext<usize>,
 ) -> Option<Found> {
     let entry = table.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
     if !entry.contains(address) {
         return None;
     }
     let covered = entry.initial_address()..entry.end_address();
-    let mut context = UnwindContext::new();
-    let row = entry.unwind_info_for_address(table, bases, &mut context, address).ok()?;
+    let row = entry.unwind_info_for_address(table, bases, context, address).ok()?;
     let expression = |expression: &UnwindExpression<usize>| {
         Some(Box::<[u8]>::from(expression.get(table).ok()?.0.slice()))
     };
