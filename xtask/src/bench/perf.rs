@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::{Row, Unit, cpu_seconds, release_cli};
-use crate::{cargo, process, workspace};
+use crate::process::Run;
+use crate::{cargo, workspace};
 
 /// Builds a package from scratch: `$2` times, or with 0 until 30 s have passed. Then notes how
 /// often, and the CPU time that all that took.
@@ -23,7 +24,7 @@ times > "$folder/times"
 "#;
 
 pub fn measure() -> Result<Vec<Row>> {
-    ensure!(process::find(&["perf"]).is_some(), "this needs perf, from the package linux-perf");
+    check_perf()?;
     let (sample, scratch) = (release_cli()?, workspace::scratch()?);
     let folder = scratch.path();
     let (our_file, perf_file) = (folder.join("build.sample"), folder.join("perf.data"));
@@ -34,14 +35,17 @@ pub fn measure() -> Result<Vec<Row>> {
     let mut report = Command::new(&sample);
     let reporting = cpu_seconds(report.arg("report").arg(&our_file).stdout(Stdio::null()))?;
 
-    // Build ids and inlined functions would only add to perf's time.
+    // Build ids would only add to perf's time.
     let mut record = Command::new("perf");
     record.args(["record", "--quiet", "--no-buildid", "--no-buildid-cache", "-e", "cpu-clock"]);
     record.args(["-F", "997", "--call-graph", "dwarf", "-o"]).arg(&perf_file);
     let (perf_recording, _) = cost_of_recording(&mut record, folder, count)?;
-    let mut script = Command::new("perf");
-    script.args(["script", "--no-inline", "-i"]).arg(&perf_file).stdout(Stdio::null());
-    let perf_script = cpu_seconds(&mut script)?;
+    let script = |options: &[&str]| {
+        let mut script = Command::new("perf");
+        script.arg("script").args(options).arg("-i").arg(&perf_file);
+        cpu_seconds(script.stdout(Stdio::null()))
+    };
+    let (perf_script, without_inlining) = (script(&[])?, script(&["--no-inline"])?);
     eprintln!(
         "{count} builds: sample took {recording:.2} s and {reporting:.2} s, \
          perf {perf_recording:.2} s and {perf_script:.2} s"
@@ -54,10 +58,21 @@ pub fn measure() -> Result<Vec<Row>> {
             .beside("perf record, perf script", perf_recording + perf_script)
             .target(1.0 / 5.0)
             .goal(1.0 / 20.0),
+        Row::new(work, Unit::Seconds, recording + reporting)
+            .beside("perf record, perf script --no-inline", perf_recording + without_inlining),
         Row::new("Linux: the file of that build", Unit::Bytes, size(&our_file)?)
             .beside("perf record", size(&perf_file)?)
             .target(1.0 / 100.0),
     ])
+}
+
+/// The `perf script` of Linux 6.1 can wait for good for Debian 12's addr2line.
+fn check_perf() -> Result<()> {
+    const NEED: &str = "this needs a perf newer than 6.1, such as linux-perf of bookworm-backports";
+    let banner = Command::new("perf").arg("--version").text().context(NEED)?;
+    let mut numbers = banner.split([' ', '.']).filter_map(|word| word.trim().parse::<u32>().ok());
+    ensure!((numbers.next(), numbers.next()) > (Some(6), Some(1)), "{NEED}, not {}", banner.trim());
+    Ok(())
 }
 
 /// The recorder's own CPU time, and the number of builds.
