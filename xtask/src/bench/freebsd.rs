@@ -28,7 +28,7 @@ warm cost warm true
 "#;
 
 fn count_instructions(script: &str) -> Result<Figures> {
-    let machine = Machine { cpus: 1, icount: true, memory_mib: 4096, ..Machine::DEFAULT };
+    let machine = Machine { memory_mib: 4096, ..Machine::COUNTING };
     Figures::measure(machine, &format!("{PRELUDE}{script}"))
 }
 

@@ -48,7 +48,7 @@ const SCENES: [(&str, &str); 4] = [
 
 pub fn measure() -> Result<Vec<Row>> {
     // On the guest's own clock, a busy host cannot keep a tool from starting in time.
-    let figures = Figures::measure(Machine { cpus: 1, icount: true, ..Machine::DEFAULT }, SCRIPT)?;
+    let figures = Figures::measure(Machine::COUNTING, SCRIPT)?;
     let mut rows = Vec::new();
     for peer in ["DTrace", "pmcstat"] {
         // A peer that names nothing in the easiest case is not set up right.

@@ -61,6 +61,9 @@ impl Machine {
         icount: false,
     };
 
+    /// Its clock counts instructions, whatever else the host is doing.
+    pub const COUNTING: Machine = Machine { cpus: 1, icount: true, ..Machine::DEFAULT };
+
     pub fn check(&self, arch: Arch) -> Result<()> {
         let emulated = self.hypervisor == Hypervisor::Qemu;
         ensure!(
