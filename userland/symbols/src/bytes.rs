@@ -88,7 +88,8 @@ unsafe impl gimli::CloneStableDeref for Bytes {}
 
 /// The bytes from `offset` up to the next NUL.
 pub(crate) fn c_string(table: &[u8], offset: usize) -> Option<&[u8]> {
-    std::ffi::CStr::from_bytes_until_nul(table.get(offset..)?).ok().map(|name| name.to_bytes())
+    let rest = table.get(offset..)?;
+    Some(&rest[..memchr::memchr(0, rest)?])
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {

@@ -2,7 +2,6 @@
 
 use crate::{
     Bytes,
-    bytes::c_string,
     elf::{Elf, RawSymbol},
     ranges::RangeMap,
 };
@@ -161,8 +160,8 @@ impl Elf {
 
 /// Without the version that some tables append after `@`.
 fn name_of<'a>(entry: &Entry, names: &'a [u8]) -> &'a [u8] {
-    let name = c_string(names, entry.name as usize).unwrap_or_default();
-    name.split(|&byte| byte == b'@').next().unwrap_or(name)
+    let rest = names.get(entry.name as usize..).unwrap_or_default();
+    &rest[..memchr::memchr2(0, b'@', rest).unwrap_or(0)]
 }
 
 /// Of several names for one function, the one with the fewest is what a programmer would write.
