@@ -6,7 +6,7 @@ use super::{
     raw::{Device, settings},
 };
 use sample_abi::Start;
-use sample_vm_tests::{Case, Program, fixture, json, measured};
+use sample_vm_tests::{Case, Program, fixture, json, measured, wait_until};
 use std::{
     ffi::c_char,
     process::Command,
@@ -52,7 +52,9 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let mut kinds = Vec::from_iter((seconds() >= MEMORY_SECONDS).then_some("memory"));
     kinds.extend(["forks", "threads", "libraries", "signals", "jails", "modules"]);
     protect_from_memory_shortage();
-    let script = "profile-23 { @[stack(4), ustack(4)] = count(); } tick-1s { trunc(@); }";
+    let script = r#"
+        profile-23 { @[stack(4), ustack(4)] = count(); fired++; }
+        tick-1s /fired/ { printf(" fired=%d", fired); fired = 0; trunc(@); }"#;
     case.run("kldload", &["-n", "profile"]).succeeds();
     // DTrace's timer skips no slot, so on a slow machine it can hold a CPU until its watchdog ends
     // it. Hence the low rate and the loop. With -w there is no watchdog, and the guest would hang.
@@ -83,13 +85,19 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     }
     let done = Vec::from_iter(kinds.iter().zip(storms.iter().map(turns)));
     let misused: u64 = misusers.iter().map(turns).sum();
-    let dtrace_runs = dtrace.stderr().matches("matched").count();
+    let (dtrace_runs, fired) = (dtrace.stderr().matches("matched").count(), dtrace.facts("fired"));
     measured(&format!(
-        "{dtrace_runs} runs of DTrace; {runs} pairs of runs, {kept} of {slots} slots kept; at least {misused} random runs, and turns {done:?}"
+        "DTrace fired {} times in {dtrace_runs} runs; {runs} pairs of runs, {kept} of {slots} slots \
+         kept; at least {misused} random runs, and turns {done:?}",
+        fired.iter().sum::<u64>()
     ));
     assert!(kept > 0 && misused > 0);
     assert!(done.iter().all(|&(_, turns)| turns > 0));
-    drop((storms, misusers, dtrace, wild));
+    drop((storms, misusers, wild));
+    // The next two counts may have begun during the storms.
+    let counts = dtrace.facts("fired").len();
+    wait_until("DTrace fires after the storms", || dtrace.facts("fired").len() > counts + 2);
+    drop(dtrace);
     assert_nothing_left(&case);
 }
 
