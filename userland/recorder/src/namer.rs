@@ -97,7 +97,10 @@ fn has_only_names(image: &Image) -> bool {
 
 impl Job {
     fn run(mut self, files: &Files) -> Named {
-        if matches!(&*self.names, Names::File(image) if self.is_final && has_only_names(image)) {
+        if self.named_early > 0
+            && let Names::File(image) = &*self.names
+            && has_only_names(image)
+        {
             self.offsets.drain(..self.named_early);
         }
         self.offsets.sort_unstable_by_key(|offset| offset.lookup());
