@@ -66,7 +66,7 @@ pub fn measure() -> Result<Vec<Row>> {
     ])
 }
 
-/// The `perf script` of Linux 6.1 can wait for good for Debian 12's addr2line.
+/// On Debian 12, the `perf script` of Linux 6.1 stalls when it looks for inlined functions.
 fn check_perf() -> Result<()> {
     const NEED: &str = "this needs a perf newer than 6.1, such as linux-perf of bookworm-backports";
     let banner = Command::new("perf").arg("--version").text().context(NEED)?;
