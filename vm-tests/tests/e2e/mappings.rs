@@ -134,7 +134,10 @@ fn a_library_loaded_where_another_was_has_its_own_names_and_rules() {
     for (user, hot) in [("use_alpha", "alpha_hot"), ("use_omega", "omega_hot")] {
         let calls = ["main", "visit", user, "plugin_run", hot];
         let involved = stacks.only(|stack| stack.has(&[user]) || stack.has(&[hot]));
-        involved.assert_all(hot, |stack| !stack.has(&["plugin_run"]) || stack.has(&calls));
+        involved.assert_all(hot, |stack| {
+            // A sample can fall on one of the few instructions of plugin_run itself.
+            !stack.has(&["plugin_run"]) || stack.has(&calls) || stack.ends_with(&calls[..4])
+        });
         stacks.assert_share(20, hot, |stack| stack.has(&calls));
     }
     stacks.assert_share(90, "whole stacks", Stack::is_whole);
