@@ -13,8 +13,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The most that is read under one deadline, so that a large file is not taken for a hung one.
-const PIECE: u64 = 1 << 20;
+/// The most that is read under one deadline, so that a slow disk is not taken for a hung one.
+const PIECE: u64 = 128 << 10;
 
 /// Opens files without ever joining a hang. Clones share their workers and what they know.
 #[derive(Clone, Debug)]

@@ -2,7 +2,10 @@
 
 use crate::{Bytes, Error, warnings::Warnings};
 use sample_guard::Metadata;
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 /// ELF headers and notes lie here, and one read serves them all.
 const HEAD_BYTES: u64 = 4096;
@@ -16,6 +19,7 @@ pub struct Source {
     /// All of the contents, unless they are `guarded`.
     head: Bytes,
     guarded: Option<sample_guard::File>,
+    has_failed: AtomicBool,
 }
 
 impl Source {
@@ -25,7 +29,7 @@ impl Source {
         metadata: Option<Metadata>,
         warnings: Warnings,
     ) -> Self {
-        Self { path, metadata, warnings, head: bytes, guarded: None }
+        Self { path, metadata, warnings, head: bytes, guarded: None, has_failed: false.into() }
     }
 
     pub fn guarded(
@@ -35,7 +39,8 @@ impl Source {
     ) -> Result<Self, Error> {
         let head =
             file.read(0..HEAD_BYTES).map_err(|error| Error::from_guard(&path, error))?.into();
-        Ok(Self { path, metadata: Some(file.metadata()), warnings, head, guarded: Some(file) })
+        let metadata = Some(file.metadata());
+        Ok(Self { path, metadata, warnings, head, guarded: Some(file), has_failed: false.into() })
     }
 
     pub fn size(&self) -> u64 {
@@ -93,7 +98,13 @@ impl Source {
         self.warnings.add(format_args!("{}: {what}", self.path.display()));
     }
 
+    /// Whether a read has failed, of which the user has been warned.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Relaxed)
+    }
+
     fn warn_of_failure<T>(&self, result: Result<T, sample_guard::Error>) -> Option<T> {
+        self.has_failed.fetch_or(result.is_err(), Relaxed);
         result.map_err(|error| self.warnings.add(Error::from_guard(&self.path, error))).ok()
     }
 }

@@ -84,7 +84,10 @@ impl Sections {
     }
 
     pub fn warn_of_damage(&self) {
-        self.source.warn("part of its DWARF is damaged, so some source lines are missing");
+        // What could not be read looks the same as damage.
+        if !self.source.has_failed() {
+            self.source.warn("part of its DWARF is damaged, so some source lines are missing");
+        }
     }
 
     /// The unit that holds `offset` of `.debug_info`.

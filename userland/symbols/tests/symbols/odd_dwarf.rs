@@ -69,6 +69,20 @@ fn a_damaged_unit_costs_only_its_own_lines() {
 }
 
 #[test]
+fn dwarf_that_cannot_be_read_is_not_called_damaged() {
+    require!("clang", "ld.lld");
+    let lab = Lab::with(&[("a.c", INLINED), ("b.c", "char ballast[65536] = {1};")]);
+    lab.run("clang -O2 -g -fuse-ld=lld a.c b.c -o a");
+    let (outer, files) = (lab.symbol("a", "outer").start, guarded());
+    let image = files.open(&lab.path("a")).unwrap();
+    assert_eq!(image.symbol_at(outer).unwrap().name, "outer");
+    lab.write("a", b"another program");
+    assert_eq!(image.lookup(outer, Detail::Lines).source, []);
+    let warnings = files.take_warnings();
+    assert!(warnings.len() == 1 && !warnings[0].contains("damaged"), "{warnings:?}");
+}
+
+#[test]
 fn each_compiler_and_form_of_dwarf_gives_the_chain() {
     require!("clang", "ld.lld", "gcc");
     let lab = Lab::with(&[("a.c", INLINED)]);
