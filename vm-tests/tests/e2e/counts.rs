@@ -132,9 +132,12 @@ fn sampling_does_not_lock_step_with_periodic_work() {
     let due = (program.cpu_time() - cpu_before).div_duration_f64(start.elapsed()) * ROUNDS as f64;
 
     let counts: Vec<_> = recordings.iter().map(|run| run.stacks().running().total()).collect();
-    measured(&format!("running in {counts:?} of {ROUNDS} rounds; its CPU clock gives {due:.0}"));
+    let lost = recordings.iter().map(|run| run.json().lost()).sum::<u64>() as f64 / 10.0;
+    measured(&format!("running in {counts:?} of {ROUNDS} rounds, {lost} lost; {due:.0} are due"));
     let mean = counts.iter().sum::<u64>() as f64 / 10.0;
-    assert!(mean > due * 0.4 && mean < due * 1.6, "{counts:?}, not {due}");
+    // While its host keeps a virtual CPU waiting, the CPU clock runs on and the slots are lost.
+    let excused = lost.min(due / 4.0);
+    assert!(mean + excused > due * 0.4 && mean < due * 1.6, "{counts:?}, not {due}");
     let is_chance = |&count: &u64| (count as f64 - mean).abs() <= 4.5 * mean.sqrt();
     assert!(counts.iter().all(is_chance), "{counts:?}");
 }
