@@ -22,6 +22,8 @@ use zerocopy::FromBytes;
 
 /// Past this, samples are delivered without waiting for a sync record.
 const MAX_HELD_BYTES: usize = 24 << 20;
+/// How long a sample waits for its program's first mappings, which a busy lock can delay.
+const MAPPINGS_WAIT_NS: u64 = 1_000_000_000;
 
 /// Moves the whole records at the start of `stream` into a chunk of their own.
 pub fn take_whole_records(stream: &[u8]) -> Result<(Vec<u8>, &[u8]), Malformed> {
@@ -145,18 +147,32 @@ impl<L: Lookups> Decoder<L> {
         held.sort_by_key(|record| record.time);
         let until = if self.held_bytes > MAX_HELD_BYTES { u64::MAX } else { self.synced };
         let ready = held.partition_point(|record| record.time < until || until == u64::MAX);
-        for record in held.drain(..ready) {
-            self.held_bytes -= record.bytes.len();
-            self.released = self.released.max(record.time);
+        let can_wait = self.held_bytes <= MAX_HELD_BYTES / 2;
+        let mut done = 0;
+        for next in &held[..ready] {
+            let record = next.record()?;
+            let is_recent = until.saturating_sub(next.time) < MAPPINGS_WAIT_NS;
+            if can_wait && until != u64::MAX && is_recent && self.awaits_mappings(&record) {
+                break;
+            }
+            done += 1;
+            self.held_bytes -= next.bytes.len();
+            self.released = self.released.max(next.time);
             if self.status == Status::Running {
-                self.deliver_record(&record.record()?, sink)?;
+                self.deliver_record(&record, sink)?;
             }
         }
+        held.drain(..done);
         self.held = held;
         if self.status == Status::Running {
             self.processes.retire(self.released, sink);
         }
         Ok(self.status)
+    }
+
+    fn awaits_mappings(&self, record: &Record<'_>) -> bool {
+        matches!(record.kind, RecordKind::RUNNING | RecordKind::WAITING)
+            && record.fixed().is_ok_and(|thread| self.processes.awaits_mappings(&thread))
     }
 
     fn take_descriptions(&mut self, sink: &mut dyn FnMut(Event<'_>)) -> Result<(), Malformed> {

@@ -35,6 +35,10 @@ pub struct Program {
 }
 
 impl Program {
+    fn lasted_until(&self, time: u64) -> bool {
+        self.ended.is_none_or(|ended| time < ended)
+    }
+
     /// Tells of the process if it is new or has changed.
     pub fn announce(&mut self, sink: &mut dyn FnMut(Event<'_>)) {
         if !self.announced || self.changed {
@@ -145,7 +149,7 @@ impl Processes {
     pub fn program_of(&mut self, thread: &abi::Thread) -> &mut Program {
         let identity = (thread.pid, thread.born);
         let life = self.lives.entry(identity).or_default();
-        let current = |program: &Program| program.ended.is_none_or(|ended| thread.time < ended);
+        let current = |program: &Program| program.lasted_until(thread.time);
         let index = life.programs.iter().position(current).unwrap_or_else(|| {
             let is_kernel = thread.pid == 0 && thread.flags.contains(ThreadFlags::NO_USER);
             life.programs.push(new_program(&mut self.keys, thread.pid, &thread.name, is_kernel));
@@ -153,6 +157,16 @@ impl Processes {
             life.programs.len() - 1
         });
         &mut life.programs[index]
+    }
+
+    /// Whether a thread's program has no mappings yet, and a later sweep can still bring them.
+    pub fn awaits_mappings(&self, thread: &abi::Thread) -> bool {
+        if thread.flags.contains(ThreadFlags::NO_USER) {
+            return false;
+        }
+        let Some(life) = self.lives.get(&(thread.pid, thread.born)) else { return true };
+        let program = life.programs.iter().find(|program| program.lasted_until(thread.time));
+        !life.gone && program.is_none_or(|it| it.ended.is_none() && it.spaces.is_empty())
     }
 
     pub fn wait_ended(&mut self, identity: Identity, key: ProcessKey) {

@@ -76,6 +76,10 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
 }
 
 impl Spaces {
+    pub fn is_empty(&self) -> bool {
+        self.looks.is_empty()
+    }
+
     /// Adds a look. Without a layout, it found the same as the last.
     pub fn add(&mut self, time: u64, version: u32, layout: Option<Layout>) {
         let last = self.looks.back().map(|look| look.layout.clone());

@@ -182,6 +182,51 @@ fn after_a_lost_exec_record_no_sample_gets_either_programs_files() {
     assert_eq!(resolve(&[looks.concat(), sample(15, 0, 1, 0)])[0].1, "?");
 }
 
+/// What the sweep writes of a process whose map is locked.
+fn look_at_locked_map(time: u64) -> Vec<u8> {
+    let event = ProcessEvent::SEEN;
+    let fixed = abi::Process { time, pid: PID, program: 1, event, ..FromZeros::new_zeroed() };
+    record(RecordKind::PROCESS, &fixed, None)
+}
+
+/// The files of the samples that are delivered before the run ends, reading a record at a time.
+fn delivered_so_far(records: &[Vec<u8>]) -> Vec<String> {
+    let mut files = Vec::new();
+    let status = decode(&records.concat(), 8, |event| {
+        if let Event::Running(running) = event {
+            files.push(file_at_pc(&running.snapshot));
+        }
+    });
+    assert_eq!(status, Ok(Status::Running));
+    files
+}
+
+#[test]
+fn a_sample_waits_for_mappings_that_were_locked_in_the_first_sweep() {
+    // Nothing at all is written of a process whose own lock is busy.
+    for first_sweep in [look_at_locked_map(10), Vec::new()] {
+        let files = delivered_so_far(&[
+            sample(5, 0, 1, 0),
+            first_sweep,
+            sync(RecordKind::SYNC, 10, 1),
+            look(20, 0, 1, 2, ProcessEvent::SEEN, 1),
+            sync(RecordKind::SYNC, 20, 2),
+        ]);
+        assert_eq!(files, ["/1"]);
+    }
+}
+
+#[test]
+fn a_map_that_stays_locked_delays_samples_for_a_second_at_most() {
+    let synced_at = |time| {
+        let sync = sync(RecordKind::SYNC, time, 1);
+        delivered_so_far(&[sample(5, 0, 1, 0), look_at_locked_map(10), sync])
+    };
+    assert_eq!(synced_at(900_000_000), [""; 0]);
+    assert_eq!(synced_at(1_100_000_000), ["?"]);
+    assert_eq!(resolve(&[sample(5, 0, 1, 0), look_at_locked_map(10)])[0].1, "?");
+}
+
 /// Rounds of 100 ns, each with samples at these times in it and a change of wait for these threads.
 fn run_of(rounds: &[(Vec<u64>, Vec<u32>)]) -> Vec<u8> {
     let mut stream = Vec::new();
