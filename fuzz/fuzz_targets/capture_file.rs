@@ -30,8 +30,8 @@ fn check_reports(profile: &Profile, choice: usize) {
         5 => drop(report(&selection, Format::Pprof, &options)),
         6 => drop(report(&selection, Format::Firefox, &options)),
         _ => {
-            let mut filter = Filter::default();
-            filter.from_ns = Some(profile.time_ns.start.midpoint(profile.time_ns.end));
+            let from_ns = Some(profile.time_ns.start.midpoint(profile.time_ns.end));
+            let filter = Filter { from_ns, ..Filter::default() };
             let half = Selection::new(profile, &filter).unwrap();
             assert!(half.total() <= selection.total());
             let comparison = Comparison::new(("whole", &selection), ("half", &half));

@@ -35,7 +35,7 @@ fn record(resource: Resource, variant: usize) -> io::Result<Vec<u8>> {
         let mut location = Location::new(Some(image), 16);
         (location.function, location.is_kernel) = (function, function == Function::Unknown);
         location.source =
-            vec![Source { function: Some(name), file: Some(name), line: 3 }; variant % 3];
+            vec![SourceLine { function: Some(name), file: Some(name), line: 3 }; variant % 3];
         let location = builder.location(location);
         builder.frame(0x1010, location)
     });

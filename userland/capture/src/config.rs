@@ -5,7 +5,6 @@ use std::time::Duration;
 
 /// The settings of a run.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Config {
     /// Whose threads to sample.
     pub target: Target,
@@ -33,7 +32,6 @@ impl Default for Config {
 
 /// Whose threads to sample.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Target {
     /// Every process.
     System,
@@ -42,20 +40,4 @@ pub enum Target {
     /// A child that is held before its `exec` until the run has started, and all its
     /// descendants. Nothing from before that `exec` is delivered.
     Command(u32),
-}
-
-/// A system's limits on probes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Limits {
-    /// The highest rate of a probe, in Hz.
-    pub max_hz: u32,
-    /// The most probes at once.
-    pub max_probes: u32,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { max_hz: 5000, max_probes: 1000 }
-    }
 }

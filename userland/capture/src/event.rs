@@ -2,6 +2,7 @@
 
 use crate::{AddressSpace, KernelImage};
 use sample_arch::{CodeAddress, Isa, Registers};
+use sample_vocabulary::{Counts, CpuMode, Jail, Wait};
 use std::{path::PathBuf, sync::Arc};
 
 /// One program run by one process: a fork or an exec begins a new one, and none is reused.
@@ -53,8 +54,8 @@ pub struct Process {
     pub name: Vec<u8>,
     /// Its executable.
     pub path: Option<PathBuf>,
-    /// The id and name of its jail, unless it runs on the host.
-    pub jail: Option<(u32, String)>,
+    /// Its jail, unless it runs on the host.
+    pub jail: Option<Jail>,
     /// Whether it is part of the kernel and has no user code.
     pub is_kernel: bool,
     /// Where a JIT compiler in it would write a perf map.
@@ -138,19 +139,6 @@ pub struct Running<'a> {
     pub lateness_ns: Option<u32>,
 }
 
-/// What a CPU was doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CpuMode {
-    /// Running user code.
-    User,
-    /// Running kernel code.
-    System,
-    /// Handling an interrupt.
-    Interrupt,
-    /// Nothing.
-    Idle,
-}
-
 /// A thread that is not on a CPU.
 #[derive(Debug)]
 pub struct Waiting<'a> {
@@ -160,127 +148,6 @@ pub struct Waiting<'a> {
     pub first_round: u64,
     /// What it waits for.
     pub wait: &'a Wait,
-}
-
-/// What a thread waits for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Wait {
-    /// The scheduler's view.
-    pub state: WaitState,
-    /// The wait message or the lock's name; on Linux, the wchan.
-    pub message: String,
-    /// The address waited on, or 0.
-    pub channel: u64,
     /// How long it had waited at the snapshot's time, where the system tells.
     pub waited_ns: Option<u64>,
-    /// Whether a signal can end the wait.
-    pub interruptible: bool,
-    /// The name of the system call that it is in.
-    pub syscall: Option<String>,
-    /// For a vnode lock, where the vnode's file system is mounted.
-    pub mount: Option<String>,
-    /// For a kind of wait that has an owner, the kind and the owner.
-    pub blocker: Option<Blocker>,
-}
-
-/// Why a thread is not on a CPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum WaitState {
-    /// It waits for a CPU.
-    Runnable,
-    /// It waits for an event.
-    Sleeping,
-    /// It waits for a kernel mutex or rwlock.
-    Blocked,
-    /// A signal or a debugger stopped it.
-    Stopped,
-    /// It is an interrupt or idle thread with nothing to do.
-    Idle,
-}
-
-/// Something that is held by another thread or process.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Blocker {
-    /// What kind of thing it is.
-    pub resource: Resource,
-    /// Its address, in the kernel or in the process, or 0.
-    pub address: u64,
-    /// Who can end the wait: any one of these. Empty if that is unknown.
-    pub owners: Vec<Owner>,
-}
-
-/// The kinds of wait that have an owner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Resource {
-    /// A kernel mutex.
-    Mutex,
-    /// A kernel rwlock.
-    RwLock,
-    /// A kernel sx lock.
-    Sx,
-    /// A lockmgr lock, as on a vnode or a buffer.
-    Lockmgr,
-    /// A pthread mutex.
-    PthreadMutex,
-    /// The end of another thread.
-    Join,
-    /// A child process.
-    Child,
-    /// The other end of a pipe.
-    Pipe,
-    /// An fcntl or flock lock.
-    FileLock,
-}
-
-/// A thread or a process that another waits for. It need not be among those sampled.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    /// Its process id.
-    pub pid: u32,
-    /// The thread, where the owner is one thread.
-    pub tid: Option<u32>,
-    /// Its process's command name.
-    pub name: Vec<u8>,
-}
-
-/// What was attempted and what became of it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    /// One entry for each probe, or one in all for a run without probes.
-    pub timers: Vec<TimerCounts>,
-    /// The sweep of waiting threads.
-    pub sweep: SweepCounts,
-    /// Records of processes and their mappings that were dropped.
-    pub dropped_events: u64,
-}
-
-/// A timer's slots on all its CPUs. `attempted` is the sum of the rest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TimerCounts {
-    /// Slots that came due.
-    pub attempted: u64,
-    /// Samples delivered.
-    pub kept: u64,
-    /// Slots in which the CPU ran a thread outside the target. These are no loss.
-    pub other: u64,
-    /// Samples that found the buffer full.
-    pub dropped: u64,
-    /// Slots that passed before the timer could fire.
-    pub missed: u64,
-}
-
-/// The sweep's work. A thread sample is one waiting thread in one round;
-/// `attempted` is the sum of `kept` and `dropped`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SweepCounts {
-    /// Rounds that came due.
-    pub rounds: u64,
-    /// Rounds without a sweep. Threads known to have waited through them still count in them.
-    pub missed_rounds: u64,
-    /// Thread samples that were due.
-    pub attempted: u64,
-    /// Thread samples delivered.
-    pub kept: u64,
-    /// Thread samples lost to a full buffer or table, a busy lock, or a thread that woke first.
-    pub dropped: u64,
 }

@@ -7,7 +7,6 @@ mod config;
 mod event;
 mod freebsd;
 mod maps;
-mod probe;
 mod system;
 
 pub use config::*;
@@ -16,7 +15,7 @@ pub use event::*;
 #[doc(hidden)]
 pub use freebsd::fuzz::decode_records;
 pub use maps::*;
-pub use probe::*;
+pub use sample_vocabulary::*;
 pub use system::*;
 
 use std::time::Duration;
@@ -32,7 +31,6 @@ cfg_if::cfg_if! {
 
 /// Why a run could not start or go on. Each message names the cause and the cure.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The settings are outside this system's limits.
     #[error("{0}")]

@@ -18,12 +18,12 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let config = args.run.config(Some(DEFAULT_COUNT))?;
     let report = args.report.prepare()?;
-    let mut settings = Settings::default();
-    settings.naming = match (report.needs_lines(), report.needs_symbols() || args.run.symbols) {
+    let naming = match (report.needs_lines(), report.needs_symbols() || args.run.symbols) {
         (true, _) => Naming::Lines,
         (false, true) => Naming::Functions,
         (false, false) => Naming::None,
     };
+    let settings = Settings { naming, ..Settings::default() };
     let (recorder, outcome) = run::Run::start(&args.run, config, settings)?.record(|_| Ok(()))?;
     let profile = recorder.finish();
     logging::end_progress();

@@ -219,15 +219,20 @@ impl Filters {
                 "--to must be later than --from; both count from the start of the run",
             ));
         }
-        let mut filter = Filter::default();
-        filter.state = match self.state {
+        let state = match self.state {
             StateName::All => States::All,
             StateName::Running => States::Running,
             StateName::Waiting => States::Waiting,
         };
-        (filter.processes, filter.threads) = (self.process.clone(), self.thread.clone());
-        (filter.jails, filter.from_ns, filter.to_ns) = (self.jail.clone(), self.from, self.to);
-        Ok(filter)
+        Ok(Filter {
+            state,
+            processes: self.process.clone(),
+            threads: self.thread.clone(),
+            jails: self.jail.clone(),
+            from_ns: self.from,
+            to_ns: self.to,
+            ..Filter::default()
+        })
     }
 }
 

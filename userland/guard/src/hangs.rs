@@ -10,7 +10,6 @@ const FIRST_PAUSE: u32 = 30;
 
 /// What the caller knows of the file system that holds a path, without having touched it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Volume {
     /// Nothing.
     Unknown,

@@ -47,7 +47,6 @@ pub type Job = fn(&[u8]) -> Vec<u8>;
 
 /// Why a call gave no result.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The deadline passed, in this call or lately in another on the same file system.
     #[error("no answer within the deadline")]

@@ -11,7 +11,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// What tells a file, and its contents, from any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-#[non_exhaustive]
 pub struct Metadata {
     /// `st_dev`.
     pub device: u64,

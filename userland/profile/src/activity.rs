@@ -1,10 +1,10 @@
 //! Processes and threads, and what they were seen doing.
 
 use crate::{ImageId, ProcessId, StackId, ThreadId, WaitId};
+use sample_vocabulary::{CpuMode, Jail};
 
 /// One program run by one process: a fork or an exec begins a new one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Process {
     /// Its process id.
     pub pid: u32,
@@ -33,15 +33,6 @@ impl Process {
     }
 }
 
-/// A FreeBSD jail.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Jail {
-    /// Its number.
-    pub id: u32,
-    /// Its name.
-    pub name: String,
-}
-
 /// A range of a process's addresses and the image behind it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mapping {
@@ -57,7 +48,6 @@ pub struct Mapping {
 
 /// A thread.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Thread {
     /// Its process.
     pub process: ProcessId,
@@ -86,23 +76,8 @@ pub struct Sample {
     pub lateness_ns: Option<u32>,
 }
 
-named_enum! {
-    /// What a CPU was doing.
-    CpuMode {
-        /// Running user code.
-        User = "user",
-        /// Running kernel code.
-        System = "system",
-        /// Handling an interrupt.
-        Interrupt = "interrupt",
-        /// Nothing.
-        Idle = "idle",
-    }
-}
-
 /// A thread off CPU, with one stack and one wait. It counts once in each of its rounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Span {
     /// The thread.
     pub thread: ThreadId,
@@ -118,101 +93,4 @@ pub struct Span {
     pub since_ns: i64,
     /// Whether the system told `since_ns`. If not, it is when the wait was first seen.
     pub since_is_known: bool,
-}
-
-/// What a thread waits for.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Wait {
-    /// The scheduler's view.
-    pub state: WaitState,
-    /// The wait message or the lock's name; on Linux, the wchan.
-    pub message: String,
-    /// The address waited on, or 0.
-    pub channel: u64,
-    /// Whether a signal can end the wait.
-    pub interruptible: bool,
-    /// The name of the system call that it is in.
-    pub syscall: Option<String>,
-    /// For a vnode lock, where the vnode's file system is mounted.
-    pub mount: Option<String>,
-    /// For a kind of wait that has an owner, the kind and the owner.
-    pub blocker: Option<Blocker>,
-}
-
-impl Wait {
-    /// A wait that a signal can end, with no channel, system call or blocker.
-    pub fn new(state: WaitState, message: impl Into<String>) -> Self {
-        Self {
-            state,
-            message: message.into(),
-            channel: 0,
-            interruptible: true,
-            syscall: None,
-            mount: None,
-            blocker: None,
-        }
-    }
-}
-
-named_enum! {
-    /// Why a thread is not on a CPU.
-    WaitState {
-        /// It waits for a CPU.
-        Runnable = "runnable",
-        /// It waits for an event.
-        Sleeping = "sleeping",
-        /// It waits for a kernel mutex or rwlock.
-        Blocked = "blocked",
-        /// A signal or a debugger stopped it.
-        Stopped = "stopped",
-        /// It is an interrupt or idle thread with nothing to do.
-        Idle = "idle",
-    }
-}
-
-/// Something that is held by another thread or process.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Blocker {
-    /// What kind of thing it is.
-    pub resource: Resource,
-    /// Its address, in the kernel or in the process, or 0.
-    pub address: u64,
-    /// Who can end the wait: any one of these. Empty if that is unknown.
-    pub owners: Vec<Owner>,
-}
-
-named_enum! {
-    /// The kinds of wait that have an owner.
-    Resource {
-        /// A kernel mutex.
-        Mutex = "mutex",
-        /// A kernel rwlock.
-        RwLock = "rwlock",
-        /// A kernel sx lock.
-        Sx = "sx",
-        /// A lockmgr lock, as on a vnode or a buffer.
-        Lockmgr = "lockmgr",
-        /// A pthread mutex.
-        PthreadMutex = "pthread-mutex",
-        /// The end of another thread.
-        Join = "join",
-        /// A child process.
-        Child = "child",
-        /// The other end of a pipe.
-        Pipe = "pipe",
-        /// An fcntl or flock lock.
-        FileLock = "file-lock",
-    }
-}
-
-/// A thread or a process that another waits for. It need not be among those sampled.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Owner {
-    /// Its process id.
-    pub pid: u32,
-    /// The thread, where the owner is one thread.
-    pub tid: Option<u32>,
-    /// Its process's command name.
-    pub name: String,
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     CallId, Counts, Frame, FrameId, Function, Image, ImageId, Location, LocationId, MAX_DEPTH,
-    MAX_INLINE_DEPTH, Mapping, NameId, Process, ProcessId, Profile, Run, Sample, Source, Span,
+    MAX_INLINE_DEPTH, Mapping, NameId, Process, ProcessId, Profile, Run, Sample, SourceLine, Span,
     Stack, StackId, Thread, ThreadId, TimerCounts, Truncation, Wait, WaitId, chains::RecentChains,
     index::Index, window::Window,
 };
@@ -106,7 +106,12 @@ impl Builder {
     }
 
     /// Names a location after the fact, even if it has been written.
-    pub fn rename_location(&mut self, id: LocationId, function: Function, mut source: Vec<Source>) {
+    pub fn rename_location(
+        &mut self,
+        id: LocationId,
+        function: Function,
+        mut source: Vec<SourceLine>,
+    ) {
         limit_inline_depth(&mut source);
         let location = &mut self.profile.locations[id];
         if location.function != function || location.source != source {
@@ -289,6 +294,6 @@ impl Builder {
     }
 }
 
-fn limit_inline_depth(source: &mut Vec<Source>) {
+fn limit_inline_depth(source: &mut Vec<SourceLine>) {
     source.drain(..source.len().saturating_sub(MAX_INLINE_DEPTH));
 }

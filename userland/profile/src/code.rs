@@ -1,6 +1,7 @@
 //! Code: images, places in them, and the stacks that pass through those places.
 
 use crate::{CallId, FrameId, ImageId, LocationId, NameId};
+use sample_vocabulary::Truncation;
 
 /// The most frames in each half of a stack. A deeper one keeps its innermost frames.
 pub const MAX_DEPTH: usize = 16_384;
@@ -10,7 +11,6 @@ pub const MAX_INLINE_DEPTH: usize = 256;
 
 /// A program, library, kernel or module, or memory that stands for one, such as `[vdso]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Image {
     /// The path, or a name in brackets where there is no file.
     pub path: String,
@@ -29,7 +29,6 @@ impl Image {
 
 /// A place in an image. Processes share it wherever they load that image.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Location {
     /// The image, unless the address lay in none.
     pub image: Option<ImageId>,
@@ -44,7 +43,7 @@ pub struct Location {
     /// The function that holds it.
     pub function: Function,
     /// The inline chain, innermost first; its last entry is `function` itself. Empty without lines.
-    pub source: Vec<Source>,
+    pub source: Vec<SourceLine>,
 }
 
 impl Location {
@@ -76,7 +75,7 @@ pub enum Function {
 
 /// One level of an inline chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Source {
+pub struct SourceLine {
     /// The function's name, demangled.
     pub function: Option<NameId>,
     /// The source file.
@@ -105,7 +104,6 @@ pub struct Call {
 
 /// A thread's user and kernel frames at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Stack {
     /// The innermost user frame.
     pub user: Option<CallId>,
@@ -115,24 +113,4 @@ pub struct Stack {
     pub truncation: Option<Truncation>,
     /// Whether the kernel frames end before their root.
     pub kernel_truncated: bool,
-}
-
-named_enum! {
-    /// Why a user stack ends before its root.
-    Truncation {
-        /// The stack is larger than the limit on copied bytes.
-        StackLimit = "stack-limit",
-        /// A part of the stack was not in memory, or lies elsewhere, as below an alternate stack.
-        Unreadable = "unreadable",
-        /// Neither an unwind table nor a frame pointer leads on.
-        NoUnwindInfo = "no-unwind-info",
-        /// The next step needs a register that was not captured.
-        MissingRegister = "missing-register",
-        /// The next frame made no sense: no progress, or an address outside all code.
-        BadFrame = "bad-frame",
-        /// There are more frames than the unwinder or [`MAX_DEPTH`] allows.
-        DepthLimit = "depth-limit",
-        /// The thread's user registers could not be read, so there are no user frames at all.
-        NoUserState = "no-user-state",
-    }
 }

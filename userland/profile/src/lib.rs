@@ -28,30 +28,6 @@
 //! ```
 #![forbid(unsafe_code)]
 
-/// Defines an enum whose cases have a name in reports and, by their order, a number in files.
-macro_rules! named_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$case_doc:meta])* $case:ident = $text:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$case_doc])* $case,)*
-        }
-
-        impl $name {
-            /// Every case, in order.
-            pub const ALL: &[Self] = &[$(Self::$case),*];
-
-            /// The name that reports use.
-            pub const fn name(self) -> &'static str {
-                match self {
-                    $(Self::$case => $text,)*
-                }
-            }
-        }
-    };
-}
-
 mod activity;
 mod builder;
 mod chains;
@@ -70,4 +46,5 @@ pub use code::*;
 pub use file::*;
 pub use profile::Profile;
 pub use run::*;
+pub use sample_vocabulary::*;
 pub use table::*;

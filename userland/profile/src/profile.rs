@@ -11,7 +11,6 @@ use std::ops::Range;
 /// Every id in it is a row of its tables, every span is non-empty and lies within `rounds`,
 /// and no interval is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Profile {
     /// The machine and the settings.
     pub run: Run,

@@ -1,8 +1,10 @@
-//! The settings of a run and its accounting.
+//! The settings of a run.
+
+use sample_vocabulary::Probe;
+use std::time::Duration;
 
 /// The machine, and what the run was asked to do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Run {
     /// `FreeBSD` or `Linux`.
     pub os: String,
@@ -43,63 +45,7 @@ impl Run {
     }
 }
 
-/// A timer that samples running threads.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Probe {
-    /// The name as it was given.
-    pub name: String,
-    /// The time between firings.
-    pub interval_ns: u64,
-    /// Whether it fires on every CPU rather than on one.
-    pub every_cpu: bool,
-}
-
-/// What was attempted and what became of it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counts {
-    /// One entry for each of [`Run::timers`].
-    pub timers: Vec<TimerCounts>,
-    /// The sweep of waiting threads.
-    pub sweep: SweepCounts,
-    /// Records of processes and their mappings that were dropped.
-    pub dropped_events: u64,
-}
-
-impl Counts {
-    /// Counts from their parts.
-    pub fn new(timers: Vec<TimerCounts>, sweep: SweepCounts, dropped_events: u64) -> Self {
-        Self { timers, sweep, dropped_events }
-    }
-}
-
-/// A timer's slots on all its CPUs. `attempted` is the sum of the rest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TimerCounts {
-    /// Slots that came due.
-    pub attempted: u64,
-    /// Samples delivered.
-    pub kept: u64,
-    /// Slots in which the CPU ran a thread outside the target. These are no loss.
-    pub other: u64,
-    /// Samples that found the buffer full.
-    pub dropped: u64,
-    /// Slots that passed before the timer could fire.
-    pub missed: u64,
-}
-
-/// The sweep's work. A thread sample is one waiting thread in one round;
-/// `attempted` is the sum of `kept` and `dropped`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SweepCounts {
-    /// Rounds that came due.
-    pub rounds: u64,
-    /// Rounds without a sweep. Threads known to have waited through them still count in them.
-    pub missed_rounds: u64,
-    /// Thread samples that were due.
-    pub attempted: u64,
-    /// Thread samples delivered.
-    pub kept: u64,
-    /// Thread samples lost to a full buffer or table, a busy lock, or a thread that woke first.
-    pub dropped: u64,
+/// A length of time as the model keeps it.
+pub fn nanoseconds(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }

@@ -8,7 +8,9 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 use sample_arch::CodeAddress;
-use sample_profile::{Builder, FrameId, Function, Image, ImageId, Location, LocationId, Source};
+use sample_profile::{
+    Builder, FrameId, Function, Image, ImageId, Location, LocationId, SourceLine,
+};
 use sample_symbols::{Detail, Files};
 use std::{mem, sync::Arc};
 
@@ -220,7 +222,7 @@ impl Catalog {
                 let named = |name: String| Function::Named { name: builder.name(&name), offset };
                 function.name.map_or(Function::Unnamed { start }, named)
             });
-            let source = found.source.into_iter().map(|frame| Source {
+            let source = found.source.into_iter().map(|frame| SourceLine {
                 function: frame.function.map(|name| builder.name(&name)),
                 file: frame.file.map(|name| builder.name(&name)),
                 line: frame.line.unwrap_or(0),

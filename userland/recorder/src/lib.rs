@@ -29,7 +29,6 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
-mod convert;
 mod elf;
 mod kernel;
 mod mapped;
@@ -47,7 +46,6 @@ use std::{path::PathBuf, time::Duration};
 
 /// What a [`Recorder`] keeps.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct Settings {
     /// How much to find out about each frame.
     pub naming: Naming,
@@ -61,7 +59,6 @@ pub struct Settings {
 
 /// How much to find out about a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Naming {
     /// Its image and offset.
     #[default]

@@ -8,7 +8,6 @@ const BITS: u32 = 6;
 
 /// The rate that one timer achieved, and how late it fired.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Rate {
     /// The probe's name, or `timer` in a run without probes.
     pub name: String,

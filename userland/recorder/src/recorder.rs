@@ -3,19 +3,19 @@
 use crate::{
     Rate, Settings,
     catalog::Catalog,
-    convert,
     kernel::KernelFrames,
     mapped::MappedImages,
     rates::{self, Lateness},
     user::{LiveProcess, Pieces, UserCode},
 };
 use rustc_hash::FxHashMap;
-use sample_capture::{Config, Event, Process, ProcessKey, Snapshot, System, User};
+use sample_capture::{Config, Event, Process, ProcessKey, Snapshot, System, Target, User};
 use sample_profile::{
-    Builder, FrameId, Profile, Sample, StackId, ThreadId, Truncation, Wait, WaitState,
+    Builder, FrameId, Profile, Run, Sample, StackId, ThreadId, Truncation, nanoseconds,
 };
 use sample_symbols::{DEFAULT_DEADLINE, Files};
 use sample_unwind::{Thread, Unwinder};
+use std::time::UNIX_EPOCH;
 
 /// How far a run goes between moves of its window.
 const WINDOW_STEP_NS: u64 = 1_000_000_000;
@@ -31,8 +31,6 @@ pub struct Recorder {
     /// The image for the generated code of the last process with each pid, until it is named.
     generated: FxHashMap<u32, u64>,
     lateness: Vec<Lateness>,
-    /// Room to convert each wait in.
-    wait: Wait,
     window_ns: Option<u64>,
     next_window_step_ns: u64,
 }
@@ -40,7 +38,18 @@ pub struct Recorder {
 impl Recorder {
     /// Begins the profile of a run on `system` that was started with `config`.
     pub fn new(system: &System, config: &Config, settings: Settings) -> Self {
-        let run = convert::run(system, config);
+        let run = Run {
+            os: system.os.clone(),
+            host: system.host.clone(),
+            release: system.release.clone(),
+            machine: system.machine.clone(),
+            cpus: system.cpus.clone(),
+            started_unix_ns: system.started.duration_since(UNIX_EPOCH).map_or(0, nanoseconds),
+            interval_ns: nanoseconds(config.interval),
+            probes: config.probes.clone(),
+            stack_bytes: config.stack_bytes,
+            whole_system: config.target == Target::System,
+        };
         let lateness = vec![Lateness::default(); run.timers()];
         let files = Files::guarded(DEFAULT_DEADLINE).with_debug_dirs(settings.debug_dirs.clone());
         let mut catalog = Catalog::new(Builder::new(run), files, &settings);
@@ -53,8 +62,7 @@ impl Recorder {
             next_code_id: 0,
             generated: FxHashMap::default(),
             lateness,
-            wait: Wait::new(WaitState::Sleeping, ""),
-            window_ns: settings.window.map(convert::nanoseconds),
+            window_ns: settings.window.map(nanoseconds),
             next_window_step_ns: 0,
         }
     }
@@ -69,8 +77,7 @@ impl Recorder {
                 {
                     all.add(ns);
                 }
-                let (time_ns, cpu, mode) =
-                    (running.snapshot.time, running.cpu, convert::mode(running.mode));
+                let (time_ns, cpu, mode) = (running.snapshot.time, running.cpu, running.mode);
                 self.builder().sample(Sample {
                     time_ns,
                     thread,
@@ -83,10 +90,9 @@ impl Recorder {
             }
             Event::Waiting(waiting) => {
                 let (thread, stack) = self.snapshot(&waiting.snapshot);
-                convert::wait(waiting.wait, &mut self.wait);
                 let (round, time, waited) =
-                    (waiting.first_round, waiting.snapshot.time, waiting.wait.waited_ns);
-                self.catalog.builder.begin_wait(thread, stack, &self.wait, round, time, waited);
+                    (waiting.first_round, waiting.snapshot.time, waiting.waited_ns);
+                self.catalog.builder.begin_wait(thread, stack, waiting.wait, round, time, waited);
             }
             Event::WaitEnded { process, tid, end_round } => {
                 self.builder().end_wait(process.0, tid, end_round);
@@ -95,7 +101,7 @@ impl Recorder {
             Event::ProcessGone(key) => self.process_gone(key),
             Event::KernelImage(image) => self.kernel.load(image, &mut self.catalog),
             Event::Rounds(complete) => self.builder().rounds(complete),
-            Event::Counts(counts) => self.builder().counts(convert::counts(counts)),
+            Event::Counts(counts) => self.builder().counts(counts.clone()),
             Event::Notice(line) => self.builder().notice(line),
         }
     }
@@ -164,7 +170,14 @@ impl Recorder {
         {
             self.catalog.stop_rereading(earlier);
         }
-        self.builder().process(process.key.0, convert::process(process));
+        let row = sample_profile::Process {
+            parent: process.parent,
+            path: process.path.as_ref().map(|path| path.to_string_lossy().into_owned()),
+            jail: process.jail.clone(),
+            is_kernel: process.is_kernel,
+            ..sample_profile::Process::new(process.pid, String::from_utf8_lossy(&process.name))
+        };
+        self.builder().process(process.key.0, row);
     }
 
     fn process_gone(&mut self, key: ProcessKey) {
@@ -195,7 +208,7 @@ impl Recorder {
                 if let Some(serial) = process.generated.filter(|_| !had_generated) {
                     self.generated.insert(process.pid, serial);
                 }
-                (frames, convert::truncation(end))
+                (frames, end.truncation())
             }
         };
         let kernel = self.kernel.frames(snapshot.kernel, catalog);

@@ -1,7 +1,7 @@
 //! Noticing a thread that has been in an uninterruptible wait for too long.
 
-use crate::convert::nanoseconds;
 use rustc_hash::FxHashMap;
+use sample_profile::nanoseconds;
 use sample_profile::{Builder, Span, WaitState};
 use std::time::Duration;
 

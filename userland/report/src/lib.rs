@@ -47,7 +47,6 @@ use std::io::{self, Write};
 
 /// Why a selection cannot be made.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The filter names a probe that the run did not have.
     #[error("this capture has no probe {name:?}; {}", match known.as_slice() {
@@ -64,7 +63,6 @@ pub enum Error {
 
 /// A kind of report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Format {
     /// A summary, then a call tree for each thread.
     Text,

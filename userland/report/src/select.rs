@@ -9,7 +9,6 @@ use std::ops::Range;
 
 /// What to keep of a profile. An empty list keeps everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Filter {
     /// Threads on a CPU, off it, or both.
     pub state: States,
@@ -29,7 +28,6 @@ pub struct Filter {
 
 /// Which states of a thread count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum States {
     /// Every state.
     #[default]

@@ -216,7 +216,6 @@ impl Truncated {
                 Truncation::BadFrame => "a frame is damaged or leads outside all code",
                 Truncation::DepthLimit => "it has too many frames",
                 Truncation::NoUserState => "the user registers could not be read",
-                other => other.name(),
             };
             line(count, &format!("stack: {why}"))
         }));

@@ -24,7 +24,6 @@ pub trait Code {
 
 /// What lies at an address.
 #[derive(Clone)]
-#[non_exhaustive]
 pub enum Place {
     /// A program or library.
     Module {
@@ -92,7 +91,6 @@ impl Instructions {
 
 /// The frame of a Go function at one address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum GoFrame {
     /// It has moved the stack pointer down by this many bytes.
     Called(u32),

@@ -1,6 +1,6 @@
 //! The registers of the frame that a walk has reached.
 
-use crate::{End, stack::Memory};
+use crate::{End, Truncation, stack::Memory};
 use sample_arch::{Isa, Registers};
 
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl Cursor {
     #[inline(always)]
     pub fn get(&self, register: u16, memory: &mut Memory) -> Result<u64, End> {
         if !self.knows(register) {
-            return Err(End::MissingRegister);
+            return Err(End::Cut(Truncation::MissingRegister));
         }
         let value = self.values[index(register)];
         if self.in_memory & bit(register) == 0 { Ok(value) } else { memory.word(value) }
@@ -94,6 +94,6 @@ impl Cursor {
     #[inline(always)]
     pub fn check_progress(&self, sp: u64) -> Result<(), End> {
         let progress = sp > self.floor || (sp == self.floor && self.interrupted);
-        if progress { Ok(()) } else { Err(End::BadFrame) }
+        if progress { Ok(()) } else { Err(End::Cut(Truncation::BadFrame)) }
     }
 }

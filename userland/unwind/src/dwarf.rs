@@ -1,7 +1,7 @@
 //! DWARF call frame information, from `.eh_frame` and `.debug_frame`.
 
 use crate::{
-    End, Image, Section,
+    End, Image, Section, Truncation,
     augmentation::without_flags,
     cursor::{Cursor, bit},
     rule::{self, Offsets, ReturnAddress, Rule},
@@ -285,7 +285,9 @@ impl General {
         cursor: &Cursor,
         memory: &mut Memory,
     ) -> Result<u64, End> {
-        let from_top = |offset| top.map(|top| top.wrapping_add_signed(offset)).ok_or(End::NoRule);
+        let from_top = |offset| {
+            top.map(|top| top.wrapping_add_signed(offset)).ok_or(End::Cut(Truncation::NoUnwindInfo))
+        };
         match *recovery {
             Recovery::Register(register, offset) => {
                 Ok(cursor.get(register, memory)?.wrapping_add_signed(offset))
@@ -315,7 +317,7 @@ impl General {
         }
         let mut progress = evaluation.evaluate();
         loop {
-            progress = match progress.map_err(|_| End::NoRule)? {
+            progress = match progress.map_err(|_| End::Cut(Truncation::NoUnwindInfo))? {
                 EvaluationResult::Complete => break,
                 EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
                     let value = memory.word(address)? & u64::MAX >> (64 - 8 * size);
@@ -326,10 +328,10 @@ impl General {
                     let value = if is_pc { cursor.pc } else { cursor.get(register.0, memory)? };
                     evaluation.resume_with_register(Value::Generic(value))
                 }
-                _ => return Err(End::NoRule),
+                _ => return Err(End::Cut(Truncation::NoUnwindInfo)),
             };
         }
-        let value = evaluation.value_result().ok_or(End::NoRule)?;
-        value.to_u64(u64::MAX).map_err(|_| End::NoRule)
+        let value = evaluation.value_result().ok_or(End::Cut(Truncation::NoUnwindInfo))?;
+        value.to_u64(u64::MAX).map_err(|_| End::Cut(Truncation::NoUnwindInfo))
     }
 }

@@ -8,7 +8,7 @@
 //! ```
 //! use sample_arch::{CodeAddress, Registers};
 //! use sample_arch_amd64::isa::AMD64;
-//! use sample_unwind::{Code, End, Place, Thread, Unwinder};
+//! use sample_unwind::{Code, End, Place, Thread, Truncation, Unwinder};
 //!
 //! struct Jit;
 //! impl Code for Jit {
@@ -29,7 +29,7 @@
 //! let mut unwinder = Unwinder::default();
 //! let thread = Thread::new(&AMD64, &registers, false);
 //! let (frames, end) = unwinder.unwind(thread, &(0x7000, copy.as_flattened()), &mut Jit);
-//! assert_eq!((frames, end), (&[0x1010, 0x1234][..], End::StackLimit));
+//! assert_eq!((frames, end), (&[0x1010, 0x1234][..], End::Cut(Truncation::StackLimit)));
 //! ```
 #![forbid(unsafe_code)]
 
@@ -48,12 +48,13 @@ mod walk;
 pub use code::{Code, GoFrame, Image, Instructions, Place};
 pub use module::Module;
 pub use sample_arch::isa::Section;
+pub use sample_vocabulary::Truncation;
 pub use stack::Stack;
 pub use walk::Unwinder;
 
 use sample_arch::{Isa, Registers};
 
-/// A walk ends with [`End::DepthLimit`] once it has this many frames.
+/// A walk ends with [`Truncation::DepthLimit`] once it has this many frames.
 pub const MAX_DEPTH: usize = 16_000;
 
 /// Where a thread stands.
@@ -71,22 +72,21 @@ impl<'a> Thread<'a> {
     }
 }
 
-/// Why a walk ended. In every case but the first, outer frames are missing.
+/// Why a walk ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum End {
     /// The last frame is the thread's first function.
     Root,
-    /// The stack goes on past the limit of the copy.
-    StackLimit,
-    /// The next frame lies in a hole in the copy, or on another stack.
-    Unreadable,
-    /// No table covers the code, and no frame pointer can be trusted.
-    NoRule,
-    /// The next step needs a register that was not captured.
-    MissingRegister,
-    /// A table led backwards, or to an address that no call returns to.
-    BadFrame,
-    /// There are more than [`MAX_DEPTH`] frames.
-    DepthLimit,
+    /// Outer frames are missing.
+    Cut(Truncation),
+}
+
+impl End {
+    /// Why outer frames are missing, if they are.
+    pub fn truncation(self) -> Option<Truncation> {
+        match self {
+            Self::Root => None,
+            Self::Cut(truncation) => Some(truncation),
+        }
+    }
 }

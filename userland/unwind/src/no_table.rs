@@ -4,7 +4,7 @@
 //! out on the way. So a record is followed only when nothing says that it is another's.
 
 use crate::{
-    Code, End, Place,
+    Code, End, Place, Truncation,
     cursor::{Cursor, bit},
     rule::Offsets,
     walk::{Spot, Walk},
@@ -31,10 +31,10 @@ impl<C: Code> Walk<'_, C> {
             Framing::Bare(pushed) if cursor.interrupted || isa.link_register.is_none() => {
                 Offsets::bare(isa, pushed.into()).step(cursor, &mut self.memory)
             }
-            Framing::Bare(_) => Err(End::NoRule),
+            Framing::Bare(_) => Err(End::Cut(Truncation::NoUnwindInfo)),
             Framing::Irregular => match self.leaf_caller(cursor, spot) {
                 Some(_) => self.step_from_leaf(cursor),
-                None => Err(End::NoRule),
+                None => Err(End::Cut(Truncation::NoUnwindInfo)),
             },
             Framing::Record | Framing::Unknown => {
                 let record = self.record_caller(cursor);
@@ -46,7 +46,7 @@ impl<C: Code> Walk<'_, C> {
                 // No image calls generated code by its address, so such a record is another's.
                 let is_direct = record.is_some_and(|record| record.callee().is_some());
                 if is_direct && matches!(spot.place, Place::Generated) {
-                    return Err(End::NoRule);
+                    return Err(End::Cut(Truncation::NoUnwindInfo));
                 }
                 self.step_by_record(cursor)
             }
@@ -80,7 +80,11 @@ impl<C: Code> Walk<'_, C> {
         let is_aligned = fp % cursor.isa.width.bytes() == 0;
         // A tag in its top bits comes off as it does from a code address.
         let fp = (cursor.isa.clean_code_address)(fp);
-        if is_aligned && fp >= cursor.floor { Ok(fp) } else { Err(End::NoRule) }
+        if is_aligned && fp >= cursor.floor {
+            Ok(fp)
+        } else {
+            Err(End::Cut(Truncation::NoUnwindInfo))
+        }
     }
 
     fn step_from_leaf(&mut self, cursor: &mut Cursor) -> Result<u64, End> {
@@ -95,10 +99,13 @@ impl<C: Code> Walk<'_, C> {
 
     fn step_by_record(&mut self, cursor: &mut Cursor) -> Result<u64, End> {
         let (isa, record) = (cursor.isa, self.record(cursor)?);
-        let top = record.checked_add(2 * isa.width.bytes()).ok_or(End::NoRule)?;
+        let top =
+            record.checked_add(2 * isa.width.bytes()).ok_or(End::Cut(Truncation::NoUnwindInfo))?;
         let address = match self.memory.word(top - isa.width.bytes()) {
             // Far past the copy, a frame pointer is more likely some other value.
-            Err(End::Unreadable) if record >= self.memory.limit() => return Err(End::NoRule),
+            Err(End::Cut(Truncation::Unreadable)) if record >= self.memory.limit() => {
+                return Err(End::Cut(Truncation::NoUnwindInfo));
+            }
             read => read?,
         };
         cursor.set_sp(top);
@@ -143,9 +150,9 @@ fn is_leaf<F>(
             if function.contains(&leaf.address.value()) || !has_link_register {
                 Ok(false)
             } else {
-                Err(End::NoRule)
+                Err(End::Cut(Truncation::NoUnwindInfo))
             }
         }
-        (None, _) => Err(End::NoRule),
+        (None, _) => Err(End::Cut(Truncation::NoUnwindInfo)),
     }
 }

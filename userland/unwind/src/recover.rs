@@ -5,7 +5,7 @@
 //! the walk from it goes all the way.
 
 use crate::{
-    Code, End,
+    Code, End, Truncation,
     cursor::Cursor,
     rule::Rule,
     walk::{Spot, Walk},
@@ -30,15 +30,16 @@ impl<C: Code> Walk<'_, C> {
         };
         let is_possible = needs_record && cursor.knows(isa.sp) && !cursor.knows(isa.fp);
         let (Some((module, _)), Some(function)) = (spot.module(), spot.function()) else {
-            return End::MissingRegister;
+            return End::Cut(Truncation::MissingRegister);
         };
         if !is_possible || !std::mem::take(&mut self.may_recover) {
-            return End::MissingRegister;
+            return End::Cut(Truncation::MissingRegister);
         }
 
         if let Some(size) = module.frame_size(isa, &spot.site) {
             let record = cursor.floor.wrapping_add(size.into());
-            let ends = [End::Root, End::StackLimit, End::DepthLimit];
+            let ends =
+                [End::Root, End::Cut(Truncation::StackLimit), End::Cut(Truncation::DepthLimit)];
             if let Some(end) = self.try_record(cursor, spot, record, &ends) {
                 return end;
             }
@@ -58,7 +59,7 @@ impl<C: Code> Walk<'_, C> {
                 }
             }
         }
-        End::MissingRegister
+        End::Cut(Truncation::MissingRegister)
     }
 
     /// Walks on from a guessed record, and takes the frames back unless it ends in one of `ends`.

@@ -1,7 +1,7 @@
 //! The ways to get from a frame to its caller.
 
 use crate::{
-    End, GoFrame,
+    End, GoFrame, Truncation,
     cursor::{Cursor, bit},
     dwarf::General,
     stack::Memory,
@@ -65,7 +65,7 @@ impl Rule {
             GoFrame::Called(size) => (i32::try_from(size).ok()?, false),
             GoFrame::Injected(size) => (i32::try_from(size).ok()?, true),
             GoFrame::Root => return Some(Self::End(End::Root)),
-            GoFrame::SwitchesStack => return Some(Self::End(End::Unreadable)),
+            GoFrame::SwitchesStack => return Some(Self::End(End::Cut(Truncation::Unreadable))),
         };
         let mut offsets = Offsets { unchanged: 0, interrupts, ..Offsets::bare(isa, size.into()) };
         if let Some(link) = isa.link_register {

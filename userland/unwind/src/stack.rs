@@ -1,6 +1,6 @@
 //! Reading the copy of a stack.
 
-use crate::End;
+use crate::{End, Truncation};
 use sample_arch::Width;
 
 /// An address this far past the limit is taken for garbage rather than for more of the stack.
@@ -82,8 +82,8 @@ impl<'a> Memory<'a> {
         }
         self.piece.word(address).ok_or_else(|| {
             match address.saturating_add(self.piece.width.bytes()).checked_sub(self.limit()) {
-                Some(1..=LARGEST_STACK) => End::StackLimit,
-                _ => End::Unreadable,
+                Some(1..=LARGEST_STACK) => End::Cut(Truncation::StackLimit),
+                _ => End::Cut(Truncation::Unreadable),
             }
         })
     }

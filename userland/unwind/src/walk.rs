@@ -1,7 +1,7 @@
 //! The walk from frame to frame, and its cache of addresses.
 
 use crate::{
-    Code, End, MAX_DEPTH, Module, Place, Stack, Thread,
+    Code, End, MAX_DEPTH, Module, Place, Stack, Thread, Truncation,
     cursor::Cursor,
     module::{Arrival, Site},
     rule::{self, Rule},
@@ -114,8 +114,10 @@ impl<F: Copy> Unwinder<F> {
             .unwrap_or_else(|| walk.spot(thread.isa, CodeAddress::Exact(cursor.pc)));
         match walk.run(&mut cursor, spot) {
             _ if walk.must_start_again => None,
-            _ if walk.unverified => Some(End::NoRule),
-            End::StackLimit if cursor.left_stack => Some(End::Unreadable),
+            _ if walk.unverified => Some(End::Cut(Truncation::NoUnwindInfo)),
+            End::Cut(Truncation::StackLimit) if cursor.left_stack => {
+                Some(End::Cut(Truncation::Unreadable))
+            }
             end => Some(end),
         }
     }
@@ -151,7 +153,7 @@ impl<C: Code> Walk<'_, C> {
         let mut returned_by = None;
         loop {
             if self.frames.len() >= MAX_DEPTH {
-                return End::DepthLimit;
+                return End::Cut(Truncation::DepthLimit);
             }
             let frame = spot.frame.get().unwrap_or_else(|| self.new_frame(&spot));
             self.frames.push(frame);
@@ -163,11 +165,11 @@ impl<C: Code> Walk<'_, C> {
             }
             if self.has_dropped_registers && spot.site.rule.needs_other_registers(cursor.isa) {
                 self.must_start_again = true;
-                return End::MissingRegister;
+                return End::Cut(Truncation::MissingRegister);
             }
             let mut address = match self.step(cursor, &spot) {
                 Ok(address) => address,
-                Err(End::MissingRegister) => return self.recover(cursor, &spot),
+                Err(End::Cut(Truncation::MissingRegister)) => return self.recover(cursor, &spot),
                 Err(end) => return end,
             };
             let depth = self.frames.len();
@@ -206,14 +208,16 @@ impl<C: Code> Walk<'_, C> {
             // Kernels start a thread with both of these zero. One zero alone is found anywhere.
             let fp = cursor.get(cursor.isa.fp, &mut self.memory);
             let has_record = framing == Some(Framing::Record);
-            if (by_table || has_record) && matches!(fp, Ok(0) | Err(End::MissingRegister)) {
+            if (by_table || has_record)
+                && matches!(fp, Ok(0) | Err(End::Cut(Truncation::MissingRegister)))
+            {
                 return End::Root;
             }
         } else if by_table && to.site.arrival == Arrival::FunctionStart {
             self.frames.push(self.code.frame(CodeAddress::Exact(cursor.pc), false));
             return End::Root;
         }
-        if by_table { End::BadFrame } else { End::NoRule }
+        if by_table { End::Cut(Truncation::BadFrame) } else { End::Cut(Truncation::NoUnwindInfo) }
     }
 
     /// Moves `cursor` to `address`, as it was found in a register or on the stack.
@@ -284,7 +288,9 @@ impl<C: Code> Walk<'_, C> {
             (Place::Generated | Place::MissingFile, _) => {
                 unseen(Rule::NoTable(Framing::Unknown), Arrival::Unchecked)
             }
-            (Place::Unmapped, _) => unseen(Rule::End(End::BadFrame), Arrival::Never),
+            (Place::Unmapped, _) => {
+                unseen(Rule::End(End::Cut(Truncation::BadFrame)), Arrival::Never)
+            }
         };
         let spot = Rc::new(Spot { address, site, place, frame: Cell::new(None) });
         self.spots.insert(self.key(address), Rc::clone(&spot));

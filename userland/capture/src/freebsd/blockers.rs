@@ -38,7 +38,6 @@ impl Owners<'_> {
             },
             message: text(&wait.message).unwrap_or_default(),
             channel: wait.channel,
-            waited_ns: wait.flags.contains(WaitFlags::HAS_AGE).then_some(wait.waited_ns),
             interruptible: wait.flags.contains(WaitFlags::INTERRUPTIBLE),
             syscall: text(&wait.syscall),
             mount: record.section(SectionKind::MOUNT).and_then(text),
@@ -48,7 +47,7 @@ impl Owners<'_> {
 
     fn blocker(&mut self, thread: &abi::Thread, wait: &abi::Wait) -> Option<Blocker> {
         let in_kernel = || {
-            let name = until_nul(&wait.owner_name).to_vec();
+            let name = text(&wait.owner_name).unwrap_or_default();
             let owner = Owner { pid: wait.owner_pid, tid: Some(wait.owner_tid), name };
             Vec::from_iter((wait.owner_tid != 0).then_some(owner))
         };
@@ -81,13 +80,18 @@ impl Owners<'_> {
     /// A program's memory can hold any number, so only a thread that has been seen counts.
     fn thread(&self, tid: u32) -> Option<Owner> {
         let process = self.processes.current(*self.threads.get(&tid)?)?;
-        Some(Owner { pid: process.pid, tid: Some(tid), name: process.name.clone() })
+        Some(Owner {
+            pid: process.pid,
+            tid: Some(tid),
+            name: text(&process.name).unwrap_or_default(),
+        })
     }
 
     fn children(&mut self, parent: &abi::Thread, only: u32) -> Vec<Owner> {
         let wanted =
             |pid: u32, its_parent: u32| its_parent == parent.pid && (only == 0 || pid == only);
-        let owner = |pid, name: &[u8]| Owner { pid, tid: None, name: name.to_vec() };
+        let owner =
+            |pid, name: &[u8]| Owner { pid, tid: None, name: text(name).unwrap_or_default() };
         let mut children = Vec::new();
         if self.sees_children {
             let seen = self.processes.living(parent.time).filter(|it| wanted(it.pid, it.parent));
@@ -129,7 +133,7 @@ impl Owners<'_> {
         pids.sort_unstable();
         pids.dedup();
         let listed = self.lookups.processes(since);
-        let name = |pid| listed.iter().find(|it| it.pid == pid).map(|it| it.name.clone());
+        let name = |pid| listed.iter().find(|it| it.pid == pid).and_then(|it| text(&it.name));
         let owner = |pid| Owner { pid, tid: None, name: name(pid).unwrap_or_default() };
         pids.into_iter().take(MAX_OWNERS).map(owner).collect()
     }

@@ -247,6 +247,8 @@ impl<L: Lookups> Decoder<L> {
         if self.open_waits.contains_key(&thread.tid) {
             return Err(Malformed);
         }
+        let has_age = waiting.wait.flags.contains(abi::WaitFlags::HAS_AGE);
+        let waited_ns = has_age.then_some(waiting.wait.waited_ns);
         let Self { processes, threads, lookups, sees_children, .. } = self;
         let wait = &Owners { processes, threads, lookups, sees_children: *sees_children }
             .wait(&waiting, record);
@@ -256,7 +258,7 @@ impl<L: Lookups> Decoder<L> {
         let (identity, key) = ((thread.pid, thread.born), program.process.key);
         self.open_waits.insert(thread.tid, OpenWait { identity, key, first_round });
         with_snapshot(&thread, record, program, &mut self.kernel_frames, |snapshot| {
-            sink(Event::Waiting(&Waiting { snapshot, first_round, wait }));
+            sink(Event::Waiting(&Waiting { snapshot, first_round, wait, waited_ns }));
         });
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::{
     files::{Files, path_of},
     spaces::{Layout, Spaces},
 };
-use crate::{Backing, Event, Mapping, Process, ProcessKey};
+use crate::{Backing, Event, Jail, Mapping, Process, ProcessKey};
 use rustc_hash::FxHashMap;
 use sample_abi::{
     self as abi, MappingKind, ProcessEvent, ProcessFlags, Record, SectionKind, ThreadFlags,
@@ -230,7 +230,7 @@ fn update(
         parent: fixed.parent,
         name: until_nul(&fixed.name).to_vec(),
         path: files.path(fixed.executable).or(program.process.path.as_deref()).map(Path::to_owned),
-        jail: (fixed.jail != 0).then(|| (fixed.jail, jail_name.into_owned())),
+        jail: (fixed.jail != 0).then(|| Jail { id: fixed.jail, name: jail_name.into_owned() }),
         is_kernel,
         perf_map: (!is_kernel).then_some(perf_map),
     };

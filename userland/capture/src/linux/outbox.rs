@@ -16,7 +16,7 @@ pub enum Output {
     ProcessGone(ProcessKey),
     KernelImage(KernelImage),
     Running { sight: Sight, probe: u16, cpu: u32, mode: CpuMode },
-    Waiting { sight: Sight, first_round: u64, wait: Wait },
+    Waiting { sight: Sight, first_round: u64, wait: Wait, waited_ns: Option<u64> },
     WaitEnded { process: ProcessKey, tid: u32, end_round: u64 },
     Rounds(u64),
     Counts(Counts),
@@ -75,9 +75,9 @@ impl Output {
             Self::Running { ref sight, probe, cpu, mode } => sight.lend(kernel_depth, |snapshot| {
                 sink(Event::Running(&Running { snapshot, probe, cpu, mode, lateness_ns: None }));
             }),
-            Self::Waiting { ref sight, first_round, ref wait } => {
+            Self::Waiting { ref sight, first_round, ref wait, waited_ns } => {
                 sight.lend(kernel_depth, |snapshot| {
-                    sink(Event::Waiting(&Waiting { snapshot, first_round, wait }));
+                    sink(Event::Waiting(&Waiting { snapshot, first_round, wait, waited_ns }));
                 });
             }
             Self::WaitEnded { process, tid, end_round } => {

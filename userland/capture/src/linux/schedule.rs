@@ -20,8 +20,8 @@ pub fn timers(config: &Config, tick_cpu: u32) -> Vec<Timer> {
         }];
     }
     let timer = |probe: &crate::Probe| Timer {
-        period: probe.interval_ns(),
-        cpu: (!probe.every_cpu()).then_some(tick_cpu),
+        period: probe.interval_ns,
+        cpu: (!probe.every_cpu).then_some(tick_cpu),
     };
     config.probes.iter().map(timer).collect()
 }

@@ -72,12 +72,13 @@ impl Options {
                 shortest.as_nanos() as f64 / 1e6,
             )));
         }
-        let mut config = Config::default();
-        config.interval = self.interval;
-        config.rounds = self.count.or(default_count.filter(|_| self.program.is_empty()));
-        config.probes.clone_from(&self.probes);
-        config.stack_bytes = self.stack_bytes;
-        Ok(config)
+        Ok(Config {
+            interval: self.interval,
+            rounds: self.count.or(default_count.filter(|_| self.program.is_empty())),
+            probes: self.probes.clone(),
+            stack_bytes: self.stack_bytes,
+            ..Config::default()
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use super::wire::{Decoder, Result, id, narrow, optional_id};
 use crate::{
     Blocker, Call, Counts, CpuMode, Frame, Function, Image, ImageId, Jail, Location,
     MAX_INLINE_DEPTH, Mapping, NameId, Owner, Probe, Process, Profile, Resource, Run, Sample,
-    Source, Span, Stack, SweepCounts, Thread, TimerCounts, Truncation, Wait, WaitState,
+    SourceLine, Span, Stack, SweepCounts, Thread, TimerCounts, Truncation, Wait, WaitState,
 };
 use rustc_hash::FxHashMap;
 use std::{num::NonZeroU64, ops::Range};
@@ -66,7 +66,7 @@ impl<'b> Rows<'b> {
     }
 
     /// The function and inline chain of the location at `place`.
-    pub fn naming(&mut self, profile: &Profile, place: u64) -> Result<(Function, Vec<Source>)> {
+    pub fn naming(&mut self, profile: &Profile, place: u64) -> Result<(Function, Vec<SourceLine>)> {
         let (input, names) = (&mut self.input, &profile.names);
         let function = match (input.number::<u64>()?, self.function) {
             (0, _) => Function::Unknown,
@@ -80,7 +80,7 @@ impl<'b> Rows<'b> {
             _ => return Err("a function is of an unknown kind"),
         };
         let mut source = input.list(|input| {
-            Ok(Source {
+            Ok(SourceLine {
                 function: optional_id(names, input.reference(1, 1)?)?,
                 file: optional_id(names, input.reference(2, 1)?)?,
                 line: input.number()?,
@@ -148,18 +148,15 @@ impl<'b> Rows<'b> {
             })
         };
         let input = &mut self.input;
-        Ok(Wait {
-            state: input.case(WaitState::ALL)?,
-            message: input.string()?,
-            channel: input.number()?,
-            interruptible: input.flags::<1>()?[0],
-            syscall: input.option(Decoder::string)?,
-            mount: input.option(Decoder::string)?,
-            blocker: input.option(|input| {
-                let (resource, address) = (input.case(Resource::ALL)?, input.number()?);
-                Ok(Blocker { resource, address, owners: input.list(owner)? })
-            })?,
-        })
+        let mut wait = Wait::new(input.case(WaitState::ALL)?, input.string()?);
+        (wait.channel, [wait.interruptible]) = (input.number()?, input.flags()?);
+        wait.syscall = input.option(Decoder::string)?;
+        wait.mount = input.option(Decoder::string)?;
+        wait.blocker = input.option(|input| {
+            let (resource, address) = (input.case(Resource::ALL)?, input.number()?);
+            Ok(Blocker { resource, address, owners: input.list(owner)? })
+        })?;
+        Ok(wait)
     }
 
     pub fn sample(&mut self, profile: &Profile) -> Result<Sample> {

@@ -22,7 +22,6 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// Why a capture file cannot be read. The caller adds the file's name.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The system could not read it.
     #[error(transparent)]

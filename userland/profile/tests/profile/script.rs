@@ -144,7 +144,7 @@ pub fn frame(builder: &mut Builder, code: u64, is_kernel: bool) -> FrameId {
         _ => Function::Named { name, offset: code / 3 },
     };
     let file = (code & 2 > 0).then(|| builder.name("a.c"));
-    let source = Source { function: (code & 4 > 0).then_some(name), file, line: code as u32 };
+    let source = SourceLine { function: (code & 4 > 0).then_some(name), file, line: code as u32 };
     location.source = vec![source; (code % 5) as usize];
     let location = builder.location(location);
     builder.frame(code.wrapping_mul(0x1001), location)

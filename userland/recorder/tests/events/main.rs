@@ -13,9 +13,7 @@ use sample_symbols::{DEFAULT_DEADLINE, Files};
 use std::{fs, process::Command, sync::Arc, time::Duration};
 
 fn named() -> Settings {
-    let mut settings = Settings::default();
-    settings.naming = Naming::Lines;
-    settings
+    Settings { naming: Naming::Lines, ..Settings::default() }
 }
 
 fn missing_file(path: &str, inode: u64) -> Arc<AddressSpace> {

@@ -92,18 +92,14 @@ impl Run {
     }
 
     pub fn waiting(&mut self, key: u64, tid: u32, state: WaitState, interruptible: bool) {
-        let wait = &Wait {
-            state,
-            message: "disk".into(),
-            channel: 0,
-            waited_ns: Some(0),
-            interruptible,
-            syscall: None,
-            mount: None,
-            blocker: None,
-        };
+        let wait = &Wait { interruptible, ..Wait::new(state, "disk") };
         let snapshot = snapshot(self.round, key, tid);
-        self.recorder.event(Event::Waiting(&Waiting { snapshot, first_round: self.round, wait }));
+        self.recorder.event(Event::Waiting(&Waiting {
+            snapshot,
+            first_round: self.round,
+            wait,
+            waited_ns: Some(0),
+        }));
     }
 }
 

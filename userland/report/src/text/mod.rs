@@ -26,7 +26,6 @@ const WAITS: usize = 3;
 
 /// How the text report draws its call trees.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct TextOptions {
     /// Add `(FILE:SYMBOL + OFFSET)` to each frame that has a symbol. On by default.
     pub symbols: bool,

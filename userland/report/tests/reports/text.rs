@@ -66,7 +66,7 @@ fn two_callees() -> Profile {
     {
         let function = Function::Named { name: main, offset: line };
         let caller = frame(&mut scene, 0x100 + line, "/bin/app", line, function);
-        let source = [(inlined, 20), (main, line as u32)].map(|(function, line)| Source {
+        let source = [(inlined, 20), (main, line as u32)].map(|(function, line)| SourceLine {
             function: Some(function),
             file: Some(file),
             line,

@@ -51,8 +51,7 @@ fn find<'a>(boxes: &'a [Drawn], name: &str) -> &'a Drawn {
 fn the_total_is_that_of_the_folded_stacks() {
     for profile in [scenes::server(), scenes::mixed_intervals(), scenes::markup()] {
         for state in [States::All, States::Running, States::Waiting] {
-            let mut filter = Filter::default();
-            filter.state = state;
+            let filter = Filter { state, ..Filter::default() };
             let folded = report(&profile, &filter, Format::Folded);
             let count = |line: &str| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
             let total: u64 = folded.lines().map(count).sum();

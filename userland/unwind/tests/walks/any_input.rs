@@ -6,7 +6,7 @@ use crate::{
     x86::{X32, X64},
 };
 use proptest::{collection::vec, option, prelude::*, sample::Index, test_runner::RngSeed};
-use sample_unwind::{End, MAX_DEPTH};
+use sample_unwind::{End, MAX_DEPTH, Truncation};
 
 const NAMES: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -101,6 +101,6 @@ proptest! {
         }
         let (frames, end) = case.walk();
         prop_assert!((1..=MAX_DEPTH + 1).contains(&frames.len()));
-        prop_assert!(end != End::DepthLimit || frames.len() == MAX_DEPTH);
+        prop_assert!(end != End::Cut(Truncation::DepthLimit) || frames.len() == MAX_DEPTH);
     }
 }

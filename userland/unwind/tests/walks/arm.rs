@@ -1,6 +1,6 @@
 use crate::program::{Function, Machine, Program, SP, TRAMPOLINE, function};
 use sample_arch_arm64::isa::{ARM64, ARMV7};
-use sample_unwind::{End, GoFrame};
+use sample_unwind::{End, GoFrame, Truncation};
 
 pub static A64: Machine = Machine {
     isa: &ARM64,
@@ -45,7 +45,7 @@ fn leaf(name: &'static str) -> Function {
 fn a_leaf_returns_through_the_link_register() {
     let p = program("spin", &[leaf("spin")]);
     let case = p.stopped(p.start("spin"), &below_main(&p, &[]));
-    case.gives("spin", End::MissingRegister);
+    case.gives("spin", End::Cut(Truncation::MissingRegister));
     case.with(LR, p.after("main")).gives("spin main start", End::Root);
 }
 
@@ -53,7 +53,7 @@ fn a_leaf_returns_through_the_link_register() {
 fn the_link_register_is_good_for_one_step() {
     let p = program("a", &[function("a", NOP).calls("spin").cfi(&[0x0e, 16]), leaf("spin")]);
     let case = p.stopped(p.start("spin"), &below_main(&p, &[])).with(LR, p.after("a"));
-    case.gives("spin a", End::MissingRegister);
+    case.gives("spin a", End::Cut(Truncation::MissingRegister));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 use crate::program::{Function, JIT, MISSING_FILE, Machine, Program, SP, TRAMPOLINE, function};
 use sample_arch_amd64::isa::{AMD64, I386};
-use sample_unwind::{End, GoFrame, MAX_DEPTH};
+use sample_unwind::{End, GoFrame, MAX_DEPTH, Truncation};
 
 pub static X64: Machine = Machine {
     isa: &AMD64,
@@ -41,7 +41,7 @@ fn tables_lead_to_the_root_without_a_frame_pointer() {
     let p = program("a", &[function("a", NOP).calls("spin").cfi(&[0x0e, 24]), leaf("spin")]);
     let stack = below_main(&p, &[p.after("a"), 1, 2]);
     p.stopped(p.start("spin"), &stack).gives("spin a main start", End::Root);
-    p.stopped(p.start("spin"), &stack[..4]).gives("spin a main", End::StackLimit);
+    p.stopped(p.start("spin"), &stack[..4]).gives("spin a main", End::Cut(Truncation::StackLimit));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_hole_matters_only_if_a_return_address_is_in_it() {
     case.hole = 8..24;
     case.gives("spin a main start", End::Root);
     case.hole = 8..32;
-    case.gives("spin a", End::Unreadable);
+    case.gives("spin a", End::Cut(Truncation::Unreadable));
 }
 
 #[test]
@@ -109,32 +109,37 @@ fn expressions_read_the_stack_and_the_program_counter() {
     let p = program("realigned", &[realigned, function("plt", NOP).cfi(&by_pc)]);
     let stack = below_main(&p, &[7, p.after("realigned"), 0, SP + 40]);
     p.stopped(p.start("plt") + 11, &stack).gives("plt realigned main start", End::Root);
-    p.stopped(p.start("plt"), &stack).gives("plt", End::BadFrame);
+    p.stopped(p.start("plt"), &stack).gives("plt", End::Cut(Truncation::BadFrame));
 }
 
 #[test]
 fn only_an_address_after_a_call_is_a_caller() {
     let p = program("spin", &[leaf("spin")]);
     for wrong in [p.after("main") + 1, 0xdead_beef, 0xffff_ffff_8020_0000] {
-        p.stopped(p.start("spin"), &[wrong, 0, p.after("start")]).gives("spin", End::BadFrame);
+        p.stopped(p.start("spin"), &[wrong, 0, p.after("start")])
+            .gives("spin", End::Cut(Truncation::BadFrame));
     }
-    p.stopped(0xdead_beef, &below_main(&p, &[])).gives("?", End::BadFrame);
+    p.stopped(0xdead_beef, &below_main(&p, &[])).gives("?", End::Cut(Truncation::BadFrame));
 }
 
 #[test]
 fn a_new_thread_has_no_return_address_and_no_frame_pointer() {
     let p = program("thread", &[leaf("thread"), leaf("context")]);
     p.stopped(p.start("thread"), &[0]).with_fp(0).gives("thread", End::Root);
-    p.stopped(p.start("thread"), &[0]).with_fp(SP + 64).gives("thread", End::BadFrame);
+    p.stopped(p.start("thread"), &[0])
+        .with_fp(SP + 64)
+        .gives("thread", End::Cut(Truncation::BadFrame));
     p.stopped(p.start("thread"), &[p.start("context")]).gives("thread context", End::Root);
 }
 
 #[test]
 fn a_walk_that_makes_no_progress_or_never_ends_is_cut() {
     let p = program("a", &[function("a", PROLOGUE).calls("a").cfi(BY_FP), leaf("b").calls("b")]);
-    p.stopped(p.after("a"), &[SP, p.after("a")]).with_fp(SP).gives("a a", End::BadFrame);
+    p.stopped(p.after("a"), &[SP, p.after("a")])
+        .with_fp(SP)
+        .gives("a a", End::Cut(Truncation::BadFrame));
     let (frames, end) = p.stopped(p.start("b"), &vec![p.after("b"); 2 * MAX_DEPTH]).walk();
-    assert_eq!((frames.len(), end), (MAX_DEPTH, End::DepthLimit));
+    assert_eq!((frames.len(), end), (MAX_DEPTH, End::Cut(Truncation::DepthLimit)));
 }
 
 #[test]
@@ -142,7 +147,7 @@ fn vfork_keeps_its_return_address_in_a_register() {
     let code = b"\x5e\xb8\x42\0\0\0\x49\x89\xca\x0f\x05\x72\x02\xff\xe6\x56";
     let p = program("vfork", &[function("vfork", code).cfi(&[])]);
     let case = p.stopped(p.start("vfork") + 11, &[0, p.after("start")]).in_system_call();
-    case.gives("vfork", End::MissingRegister);
+    case.gives("vfork", End::Cut(Truncation::MissingRegister));
     case.with(4, p.after("main")).gives("vfork main start", End::Root);
     p.stopped(p.start("vfork"), &below_main(&p, &[])).gives("vfork main start", End::Root);
 }
@@ -173,7 +178,10 @@ fn signal_frames_lead_to_the_exact_place() {
 #[test]
 fn the_stack_below_an_alternate_one_is_not_blamed_on_the_limit() {
     let p = program("work", &[leaf("handler"), leaf("work")]);
-    for (sp, end) in [(SP + (8 << 20), End::Unreadable), (SP + 4096, End::StackLimit)] {
+    for (sp, end) in [
+        (SP + (8 << 20), End::Cut(Truncation::Unreadable)),
+        (SP + 4096, End::Cut(Truncation::StackLimit)),
+    ] {
         let frame = signal_frame(TRAMPOLINE + 3, 30, [(24, p.start("work")), (27, sp)]);
         p.stopped(p.start("handler"), &frame).gives("handler [signal] work", end);
     }
@@ -211,22 +219,28 @@ fn an_outer_functions_frame_pointer_is_not_followed() {
     let bare = function("bare", &[0x53]).calls("spin");
     let p = program("a", &[function("a", PROLOGUE).calls("bare"), bare, leaf("spin")]);
     let stack = below_main(&p, &[p.after("bare"), 0, p.after("a"), 0]);
-    p.stopped(p.start("spin"), &stack).with_fp(SP + 24).gives("spin bare", End::NoRule);
-    p.stopped(p.start("spin"), &stack).with_fp(0).gives("spin bare", End::NoRule);
+    p.stopped(p.start("spin"), &stack)
+        .with_fp(SP + 24)
+        .gives("spin bare", End::Cut(Truncation::NoUnwindInfo));
+    p.stopped(p.start("spin"), &stack)
+        .with_fp(0)
+        .gives("spin bare", End::Cut(Truncation::NoUnwindInfo));
     // Generated code cannot have been called directly.
-    p.stopped(JIT, &below_main(&p, &[0, 0])).with_fp(SP + 8).gives("?", End::NoRule);
+    p.stopped(JIT, &below_main(&p, &[0, 0]))
+        .with_fp(SP + 8)
+        .gives("?", End::Cut(Truncation::NoUnwindInfo));
 }
 
 #[test]
 fn generated_code_is_walked_by_its_records_but_a_missing_file_is_never_whole() {
     let p = program("(indirect)", &[]);
-    for (code, end) in [(JIT, End::Root), (MISSING_FILE, End::NoRule)] {
+    for (code, end) in [(JIT, End::Root), (MISSING_FILE, End::Cut(Truncation::NoUnwindInfo))] {
         let stack = below_main(&p, &[SP + 16, code + 9, 0]);
         p.stopped(code, &stack).with_fp(SP).gives("? ? main start", end);
     }
     let mut case = p.stopped(JIT, &[0; 4]).with_fp(SP);
     case.hole = 0..32;
-    case.gives("?", End::Unreadable);
+    case.gives("?", End::Cut(Truncation::Unreadable));
 }
 
 #[test]
@@ -244,7 +258,9 @@ fn a_missing_frame_pointer_is_otherwise_believed_only_with_a_direct_call_and_a_r
     let a = function("a", &[PROLOGUE, &[0x48, 0x29, 0xc4]].concat()).calls("wait").cfi(BY_FP);
     let functions = [a, leaf("wait"), leaf("stale").calls("a")];
     let whole = ("a", "wait a main start", End::Root);
-    for (callee, names, end) in [whole, ("(indirect)", "wait a", End::MissingRegister)] {
+    for (callee, names, end) in
+        [whole, ("(indirect)", "wait a", End::Cut(Truncation::MissingRegister))]
+    {
         let p = program(callee, &functions);
         let stack = below_main(&p, &[p.after("a"), 0, p.after("stale"), 5, 0]);
         p.stopped(p.start("wait"), &stack).gives(names, end);
@@ -264,7 +280,8 @@ fn go_frames_go_by_their_size() {
     );
     let stack = [p.start("work"), 0, p.start("goexit") + 1];
     p.stopped(p.start("preempt"), &stack).gives("preempt work goexit", End::Root);
-    p.stopped(p.start("systemstack"), &stack).gives("systemstack", End::Unreadable);
+    p.stopped(p.start("systemstack"), &stack)
+        .gives("systemstack", End::Cut(Truncation::Unreadable));
 }
 
 #[test]

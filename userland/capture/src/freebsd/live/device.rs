@@ -121,8 +121,8 @@ impl Device {
             }
         };
         let probes = Vec::from_iter(config.probes.iter().map(|probe| abi::Probe {
-            interval_ns: probe.interval_ns(),
-            kind: if probe.every_cpu() { ProbeKind::PROFILE } else { ProbeKind::TICK },
+            interval_ns: probe.interval_ns,
+            kind: if probe.every_cpu { ProbeKind::PROFILE } else { ProbeKind::TICK },
             reserved: 0,
         }));
         let mut start = abi::Start {

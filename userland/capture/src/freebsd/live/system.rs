@@ -84,10 +84,11 @@ pub fn entries(mut table: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 pub fn limits() -> Limits {
-    let mut limits = Limits::default();
-    limits.max_hz = sysctl_number(c"kern.sample.max_hz").unwrap_or(limits.max_hz);
-    limits.max_probes = sysctl_number(c"kern.sample.max_probes").unwrap_or(limits.max_probes);
-    limits
+    let usual = Limits::default();
+    Limits {
+        max_hz: sysctl_number(c"kern.sample.max_hz").unwrap_or(usual.max_hz),
+        max_probes: sysctl_number(c"kern.sample.max_probes").unwrap_or(usual.max_probes),
+    }
 }
 
 /// This waits for each process's lock, so it runs in the guard's worker.

@@ -88,7 +88,11 @@ impl Inspector {
 
 /// A live process as an owner.
 pub fn process(pid: u32) -> Option<Owner> {
-    Some(Owner { pid, tid: None, name: Task::main(pid).name()? })
+    Some(Owner {
+        pid,
+        tid: None,
+        name: String::from_utf8_lossy(&Task::main(pid).name()?).into_owned(),
+    })
 }
 
 /// What a futex stands for, and the id of the thread that it names.

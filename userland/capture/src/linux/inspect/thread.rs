@@ -50,22 +50,10 @@ pub enum Finding {
 pub struct Description {
     pub stacks: Arc<Stacks>,
     pub wait: Wait,
+    pub waited_ns: Option<u64>,
     pub recheck: Option<Recheck>,
     /// Why the user stack could not be read, if the user can do something about it.
     pub hindrance: Option<String>,
-}
-
-impl Description {
-    pub const RUNNABLE: Wait = Wait {
-        state: WaitState::Runnable,
-        message: String::new(),
-        channel: 0,
-        waited_ns: None,
-        interruptible: true,
-        syscall: None,
-        mount: None,
-        blocker: None,
-    };
 }
 
 impl Inspector {
@@ -81,7 +69,7 @@ impl Inspector {
             return Finding::Unchanged;
         }
 
-        let mut wait = Description::RUNNABLE;
+        let (mut wait, mut waited_ns) = (Wait::new(WaitState::Runnable, ""), None);
         if !look.preempted {
             match task.read("status").map(|status| procfs::state(&status)) {
                 Ok(Some(b'R')) if look.saved.is_none() => return runnable(task, reach),
@@ -103,7 +91,7 @@ impl Inspector {
                 (stacks.kernel, stacks.kernel_cut) = self.common.symbols().frames(&stack);
             }
             if look.is_unsure {
-                wait.waited_ns = self.common.clocks.get().and_then(|clocks| clocks.waited(task));
+                waited_ns = self.common.clocks.get().and_then(|clocks| clocks.waited(task));
             }
             match (!look.is_kernel).then(|| task.read_text("syscall")) {
                 Some(Ok(text)) => match KernelEntry::parse(&text) {
@@ -120,7 +108,7 @@ impl Inspector {
                         }
                     }
                     None if look.saved.is_none() => return runnable(task, reach),
-                    None => wait = Description::RUNNABLE,
+                    None => (wait, waited_ns) = (Wait::new(WaitState::Runnable, ""), None),
                 },
                 Some(Err(error)) => hindrance = hindrance.or_else(|| self::hindrance(&error)),
                 None => {}
@@ -133,7 +121,13 @@ impl Inspector {
                 copy.bytes = memory.read(copy.sp(), copy.limit.min(end - copy.sp()));
             }
         }
-        Finding::Waiting(Box::new(Description { stacks: stacks.into(), wait, recheck, hindrance }))
+        Finding::Waiting(Box::new(Description {
+            stacks: stacks.into(),
+            wait,
+            waited_ns,
+            recheck,
+            hindrance,
+        }))
     }
 }
 
@@ -155,7 +149,7 @@ fn asleep(task: Task, letter: u8) -> Wait {
         _ => WaitState::Sleeping,
     };
     let message = task.read_text("wchan").ok().filter(|name| name != "0").unwrap_or_default();
-    Wait { state, message, interruptible: letter != b'D', ..Description::RUNNABLE }
+    Wait { interruptible: letter != b'D', ..Wait::new(state, message) }
 }
 
 /// Completes the user registers from the thread's entry to the kernel, and names its call.

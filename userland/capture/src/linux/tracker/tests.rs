@@ -142,8 +142,14 @@ fn tick() -> Kind {
 }
 
 fn found(state: WaitState) -> Finding {
-    let wait = Wait { state, ..Description::RUNNABLE };
-    let description = Description { stacks: Arc::default(), wait, recheck: None, hindrance: None };
+    let wait = Wait::new(state, "");
+    let description = Description {
+        stacks: Arc::default(),
+        wait,
+        waited_ns: None,
+        recheck: None,
+        hindrance: None,
+    };
     Finding::Waiting(description.into())
 }
 

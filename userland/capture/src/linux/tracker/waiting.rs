@@ -176,14 +176,14 @@ impl Tracker {
     }
 
     fn open(&mut self, tid: u32, description: Description) {
-        let Description { mut stacks, mut wait, recheck, hindrance } = description;
+        let Description { mut stacks, wait, mut waited_ns, recheck, hindrance } = description;
         if let Some(hindrance) = hindrance {
             self.notice(hindrance);
         }
         let first_round = self.pending.remove(&tid).unwrap_or(self.round);
         self.close(tid);
         if let Whereabouts::Off { since, .. } = self.threads[&tid].whereabouts {
-            wait.waited_ns = Some(self.now - since);
+            waited_ns = Some(self.now - since);
         }
         let space = self.space_of(tid);
         if self.program_of(tid).process.is_kernel {
@@ -192,7 +192,7 @@ impl Tracker {
             Arc::make_mut(&mut stacks).user = UserHalf::Unavailable;
         }
         let sight = self.sight(tid, stacks, space.unwrap_or_else(|| AddressSpace::new(Vec::new())));
-        self.outbox.push(Output::Waiting { sight, first_round, wait });
+        self.outbox.push(Output::Waiting { sight, first_round, wait, waited_ns });
         self.thread(tid).booking = Booking::Open;
         self.active.remove(&tid);
         self.open_waits += 1;
@@ -243,6 +243,12 @@ impl Tracker {
 }
 
 fn bare(state: WaitState, saved: Option<Arc<Stacks>>) -> Description {
-    let wait = Wait { state, ..Description::RUNNABLE };
-    Description { stacks: saved.unwrap_or_default(), wait, recheck: None, hindrance: None }
+    let wait = Wait::new(state, "");
+    Description {
+        stacks: saved.unwrap_or_default(),
+        wait,
+        waited_ns: None,
+        recheck: None,
+        hindrance: None,
+    }
 }

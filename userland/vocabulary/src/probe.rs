@@ -1,6 +1,6 @@
 //! Probe names: `profile-N` fires on every CPU and `tick-N` on one.
 
-use crate::Limits;
+use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr, time::Duration};
 
 const SECOND: u64 = 1_000_000_000;
@@ -26,11 +26,29 @@ pub const USUAL_PROBES: [&str; 13] = [
 pub const MAX_INTERVAL: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// A timer that samples running threads.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probe {
-    name: String,
-    every_cpu: bool,
-    interval_ns: u64,
+    /// The name as it was given.
+    pub name: String,
+    /// The time between firings.
+    pub interval_ns: u64,
+    /// Whether it fires on every CPU (`profile-N`) rather than on one (`tick-N`).
+    pub every_cpu: bool,
+}
+
+/// A system's limits on probes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The highest rate of a probe, in Hz.
+    pub max_hz: u32,
+    /// The most probes at once.
+    pub max_probes: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_hz: 5000, max_probes: 1000 }
+    }
 }
 
 /// A probe name that cannot be used, and why.
@@ -42,21 +60,6 @@ pub struct ProbeError {
 }
 
 impl Probe {
-    /// The name as it was given.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// Whether it fires on every CPU (`profile-N`) rather than on one (`tick-N`).
-    pub fn every_cpu(&self) -> bool {
-        self.every_cpu
-    }
-
-    /// The time between firings, in nanoseconds.
-    pub fn interval_ns(&self) -> u64 {
-        self.interval_ns
-    }
-
     /// Refuses a probe that is faster than the system allows.
     pub fn check(&self, limits: Limits) -> Result<(), ProbeError> {
         if self.interval_ns >= SECOND / u64::from(limits.max_hz.max(1)) {
@@ -152,9 +155,9 @@ mod tests {
     #[test]
     fn the_usual_probes_and_the_fastest_are_allowed() {
         for name in USUAL_PROBES.into_iter().chain(["profile-200us", "tick-366d"]) {
-            assert_eq!(allowed(name).unwrap().name(), name);
+            assert_eq!(allowed(name).unwrap().name, name);
         }
-        assert_eq!(allowed("profile-997").unwrap().interval_ns(), 1_003_009);
+        assert_eq!(allowed("profile-997").unwrap().interval_ns, 1_003_009);
     }
 
     #[test]
@@ -182,7 +185,7 @@ mod tests {
         ) {
             let kind = if every_cpu { "profile" } else { "tick" };
             let probe: Probe = format!("{kind}-{hz}{suffix}").parse()?;
-            prop_assert_eq!((probe.every_cpu(), probe.interval_ns()), (every_cpu, SECOND / hz));
+            prop_assert_eq!((probe.every_cpu, probe.interval_ns), (every_cpu, SECOND / hz));
             prop_assert_eq!(probe.to_string().parse(), Ok(probe));
         }
 
@@ -196,7 +199,7 @@ mod tests {
             let suffix: String =
                 letters.map(|(c, capital)| if capital { c.to_ascii_uppercase() } else { c }).collect();
             let probe: Probe = format!("tick-{number}{suffix}").parse()?;
-            prop_assert_eq!(probe.interval_ns(), number * unit);
+            prop_assert_eq!(probe.interval_ns, number * unit);
             prop_assert_eq!(probe.to_string().parse(), Ok(probe));
         }
 
@@ -205,7 +208,7 @@ mod tests {
             text in "(profile-|tick-|.{0,8})[0-9]{0,22}([a-zA-Z]{0,2}|.{0,4})",
         ) {
             if let Ok(probe) = text.parse::<Probe>() {
-                prop_assert!(probe.interval_ns() > 0);
+                prop_assert!(probe.interval_ns > 0);
                 prop_assert_eq!(probe.to_string(), text);
             }
         }
