@@ -4,7 +4,8 @@
 
 use crate::{
     Naming, Settings,
-    namer::{Job, Named, Namer, Names},
+    namer::Names,
+    naming::{Answer, Job, Namer},
 };
 use rustc_hash::FxHashMap;
 use sample_arch::CodeAddress;
@@ -38,12 +39,11 @@ struct Unit {
     /// The places that lack their final names. The first `named_early` have had a first one.
     unfinished: Vec<CodeAddress>,
     named_early: usize,
-    may_reread: bool,
     is_retired: bool,
 }
 
 /// The same kind of address, `distance` further on.
-pub fn moved(address: CodeAddress, distance: u64) -> CodeAddress {
+fn moved(address: CodeAddress, distance: u64) -> CodeAddress {
     match address {
         CodeAddress::Exact(value) => CodeAddress::Exact(value.wrapping_add(distance)),
         CodeAddress::Return(value) => CodeAddress::Return(value.wrapping_add(distance)),
@@ -54,7 +54,7 @@ impl Catalog {
     pub fn new(builder: Builder, files: Files, settings: &Settings) -> Self {
         Self {
             builder,
-            namer: Namer::new(files.clone()),
+            namer: Namer::default(),
             files,
             units: FxHashMap::default(),
             next_serial: 1,
@@ -79,7 +79,6 @@ impl Catalog {
             locations: FxHashMap::default(),
             unfinished: Vec::new(),
             named_early: 0,
-            may_reread: true,
             is_retired: false,
         };
         self.units.insert(self.next_serial, unit);
@@ -90,9 +89,7 @@ impl Catalog {
     /// Says where an image's names come from. This comes before its first frame.
     pub fn set_names(&mut self, serial: u64, names: Names) {
         let Some(unit) = self.units.get_mut(&serial) else { return };
-        if let Names::File(file) = &names
-            && let Some(build_id) = file.build_id()
-        {
+        if let Some(build_id) = names.build_id() {
             unit.image.build_id = build_id.to_vec();
             if let Some(id) = unit.id {
                 self.builder.set_build_id(id, build_id);
@@ -103,14 +100,15 @@ impl Catalog {
 
     /// Reads a perf map at once, as after an exec its path can be another program's.
     pub fn set_perf_map(&mut self, serial: u64, path: std::path::PathBuf) {
-        let map = self.detail.and_then(|_| sample_symbols::PerfMap::load(&self.files, &path).ok());
-        self.set_names(serial, Names::PerfMap { path, last_read: map.into() });
+        if self.detail.is_some() {
+            self.set_names(serial, Names::perf_map(&self.files, path));
+        }
     }
 
     /// Notes that an image's perf map may by now be another program's.
     pub fn stop_rereading(&mut self, serial: u64) {
-        if let Some(unit) = self.units.get_mut(&serial) {
-            unit.may_reread = false;
+        if let Some(names) = self.units.get(&serial).and_then(|unit| unit.names.as_ref()) {
+            names.stop_rereading();
         }
     }
 
@@ -184,16 +182,14 @@ impl Catalog {
             // A perf map can be gone, or be another program's, by the end.
             let offsets = if is_final {
                 mem::take(&mut unit.unfinished)
-            } else if self.name_early || matches!(*names, Names::PerfMap { .. }) {
+            } else if self.name_early || names.can_change() {
                 unit.unfinished[unit.named_early..].to_vec()
             } else {
                 return None;
             };
             unit.named_early = unit.unfinished.len();
             let detail = if is_final { detail } else { Detail::Names };
-            let may_reread = unit.may_reread;
-            let job =
-                Job { unit: serial, names, offsets, named_early, detail, is_final, may_reread };
+            let job = Job { unit: serial, names, offsets, named_early, detail, is_final };
             (!job.offsets.is_empty()).then_some(job)
         });
         for job in jobs.collect::<Vec<_>>() {
@@ -212,7 +208,7 @@ impl Catalog {
         }
     }
 
-    fn apply(&mut self, named: Named) {
+    fn apply(&mut self, named: Answer) {
         let (builder, unit) = (&mut self.builder, self.units.get(&named.unit));
         for (offset, found) in named.locations {
             let Some(&id) = unit.and_then(|unit| unit.locations.get(&offset)) else { continue };

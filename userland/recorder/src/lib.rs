@@ -33,6 +33,7 @@ mod elf;
 mod kernel;
 mod mapped;
 mod namer;
+mod naming;
 mod rates;
 mod recorder;
 mod stalls;
