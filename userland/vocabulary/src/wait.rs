@@ -16,8 +16,14 @@ pub struct Wait {
     pub interruptible: bool,
     /// The name of the system call that it is in.
     pub syscall: Option<String>,
-    /// For a vnode lock, where the vnode's file system is mounted.
+    /// Where the file system is mounted whose vnode, buffer, file lock or server it waits for.
     pub mount: Option<String>,
+    /// The ZFS pool that it waits for.
+    pub pool: Option<String>,
+    /// The device that it waits for, without `/dev/`. Several are joined by commas.
+    pub device: Option<String>,
+    /// Whether the wait may be older than its age says, as when it retried before the run began.
+    pub age_is_lower_bound: bool,
     /// For a kind of wait that has an owner, the kind and the owner.
     pub blocker: Option<Blocker>,
 }
@@ -79,6 +85,18 @@ named_enum! {
         Pipe = "pipe",
         /// An fcntl or flock lock.
         FileLock = "file-lock",
+        /// A device or a file server. It has no owner: see the wait's mount, pool and device.
+        Io = "io",
+        /// A ZFS pool's transaction group. The owner is the pool's sync or quiesce thread.
+        PoolSync = "pool-sync",
+        /// Room for dirty data in a ZFS pool. The owner is the pool's sync thread.
+        WriteThrottle = "write-throttle",
+        /// A write to a ZFS pool's intent log, as for fsync. It has no owner.
+        IntentLog = "intent-log",
+        /// A ZFS pool that is suspended after I/O errors. It has no owner.
+        SuspendedPool = "suspended-pool",
+        /// One of ZFS's own locks. The owner is its writer.
+        ZfsLock = "zfs-lock",
         /// A kind that a later release recorded. It stays the last case.
         #[serde(other)]
         Unknown = "resource",

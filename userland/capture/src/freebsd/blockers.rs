@@ -42,6 +42,7 @@ impl Owners<'_> {
             syscall: text(&wait.syscall),
             mount: record.section(SectionKind::MOUNT).and_then(text),
             blocker: self.blocker(&waiting.thread, wait),
+            ..Wait::default()
         }
     }
 
