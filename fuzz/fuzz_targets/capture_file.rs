@@ -8,7 +8,7 @@ use sample_report::{Comparison, Filter, Format, Selection, TextOptions};
 fn report(selection: &Selection<'_>, format: Format, options: &TextOptions) -> Vec<u8> {
     let mut out = Vec::new();
     // A refusal, as of a profile too large for its format, leaves nothing to check.
-    selection.write(format, options, &mut out).map(|()| out).unwrap_or_default()
+    format.write(selection, options, &mut out).map(|()| out).unwrap_or_default()
 }
 
 fn check_reports(profile: &Profile, choice: usize) {

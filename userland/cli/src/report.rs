@@ -208,7 +208,7 @@ impl Prepared {
     pub fn write(mut self, profile: &Profile, symbols: bool) -> anyhow::Result<()> {
         self.text.symbols = symbols || self.text.lines;
         let selection = select(profile, &self.filter, "")?;
-        self.output.write(|out| selection.write(self.format, &self.text, out))
+        self.output.write(|out| self.format.write(&selection, &self.text, out))
     }
 }
 

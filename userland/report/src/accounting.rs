@@ -1,7 +1,8 @@
 //! What a run kept and lost, and how punctual its timers were.
 
-use crate::{Selection, States, words};
-use sample_profile::{Profile, TimerCounts};
+use crate::words;
+use sample_analysis::{Selection, States, Truncated};
+use sample_profile::{Profile, Run, TimerCounts, Truncation};
 
 /// How one timer did over the whole profile.
 #[derive(Clone, Debug, PartialEq)]
@@ -137,4 +138,42 @@ pub(crate) fn scope(selection: &Selection<'_>) -> Vec<String> {
     }
     lines.extend((!limits.is_empty()).then(|| format!("only {}", limits.join(", "))));
     lines
+}
+
+/// A line for each reason that stacks end early, with its share and its cure. Running and waiting
+/// threads are counted apart, or a few idle ones would make any share look small.
+pub(crate) fn truncations(selection: &Selection<'_>) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (side, truncated) in
+        [("running", Truncated::running(selection)), ("waiting", Truncated::waiting(selection))]
+    {
+        let line = |count: u64, what: &str| {
+            let (share, of) = (words::percent(count, truncated.of), truncated.of);
+            format!("{share:.1}% of {side} samples ({count} of {of}) have a truncated {what}")
+        };
+        lines.extend(truncated.reasons.iter().map(|&(reason, count)| {
+            line(count, &format!("stack: {}", why_truncated(reason, &selection.profile.run)))
+        }));
+        lines.extend((truncated.kernel > 0).then(|| line(truncated.kernel, "kernel stack")));
+    }
+    lines
+}
+
+fn why_truncated(reason: Truncation, run: &Run) -> String {
+    let why = match reason {
+        // perf_event has a limit of its own, which the default already reaches.
+        Truncation::StackLimit if run.os == "Linux" => "it is deeper than the part that was copied",
+        Truncation::StackLimit => {
+            &format!("it is deeper than the {} bytes copied; raise --stack-bytes", run.stack_bytes)
+        }
+        Truncation::Unreadable => {
+            "a part of it was paged out, lies on another stack, or changed before it was read"
+        }
+        Truncation::NoUnwindInfo => "some code has neither unwind tables nor frame pointers",
+        Truncation::MissingRegister => "a register that the unwinder needs is not known",
+        Truncation::BadFrame => "a frame is damaged or leads outside all code",
+        Truncation::DepthLimit => "it has too many frames",
+        Truncation::NoUserState => "the user registers could not be read",
+    };
+    why.to_owned()
 }

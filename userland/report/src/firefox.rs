@@ -1,16 +1,12 @@
 //! The Firefox Profiler's processed format.
 
-use crate::{
-    Selection,
-    functions::{FunctionId, Functions},
-    select::by_thread,
-    words::{self, printable},
-};
+use crate::words::{self, printable};
 use fxprof_processed_profile::{
     CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameHandle, FrameInfo, Profile,
     ReferenceTimestamp, SamplingInterval, StackHandle, ThreadHandle, Timestamp,
 };
 use rustc_hash::FxHashMap;
+use sample_analysis::{FunctionId, Functions, Selection, by_thread};
 use sample_profile::{CpuMode, Span, StackId, ThreadId};
 use std::io::{self, Write};
 

@@ -1,11 +1,8 @@
 //! Folded stacks: `PROCESS;frame;…;leaf COUNT`.
 
-use crate::{
-    Selection,
-    functions::{FunctionId, Functions},
-    words,
-};
+use crate::words;
 use rustc_hash::FxHashMap;
+use sample_analysis::{FunctionId, Functions, Selection};
 use std::io::{self, Write};
 
 pub(crate) fn write(selection: &Selection<'_>, out: &mut dyn Write) -> io::Result<()> {

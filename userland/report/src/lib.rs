@@ -17,7 +17,7 @@
 //!
 //! let mut folded = Vec::new();
 //! let selection = Selection::new(&profile, &Filter::default())?;
-//! selection.write(Format::Folded, &TextOptions::default(), &mut folded)?;
+//! Format::Folded.write(&selection, &TextOptions::default(), &mut folded)?;
 //! assert_eq!(folded, b"sleep;[no stack] 100\n");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -27,39 +27,19 @@ mod accounting;
 mod diff;
 mod firefox;
 mod folded;
-mod functions;
-mod hangs;
 mod html;
 mod json;
 mod pprof;
-mod select;
-mod summary;
 mod svg;
 mod text;
 mod words;
 
 pub use accounting::warnings;
 pub use diff::Comparison;
-pub use select::{Filter, Selection, States};
+pub use sample_analysis::{Filter, Selection, States};
 pub use text::TextOptions;
 
 use std::io::{self, Write};
-
-/// Why a selection cannot be made.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The filter names a probe that the run did not have.
-    #[error("this capture has no probe {name:?}; {}", match known.as_slice() {
-        [] => "it was recorded without --probe".to_owned(),
-        known => format!("it has {}", known.join(", ")),
-    })]
-    UnknownProbe {
-        /// The name that was asked for.
-        name: String,
-        /// The run's probes.
-        known: Vec<String>,
-    },
-}
 
 /// A kind of report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,17 +60,22 @@ pub enum Format {
     Html,
 }
 
-impl Selection<'_> {
+impl Format {
     /// Writes the report. `text` matters only to [`Format::Text`]. Give it a buffered writer.
-    pub fn write(&self, format: Format, text: &TextOptions, out: &mut dyn Write) -> io::Result<()> {
-        match format {
-            Format::Text => text::write(self, text, out),
-            Format::Folded => folded::write(self, out),
-            Format::Pprof => pprof::write(self, out),
-            Format::Firefox => firefox::write(self, out),
-            Format::Json => json::write(self, out),
-            Format::Svg => svg::write(self, out),
-            Format::Html => html::write(self, out),
+    pub fn write(
+        self,
+        selection: &Selection<'_>,
+        text: &TextOptions,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        match self {
+            Self::Text => text::write(selection, text, out),
+            Self::Folded => folded::write(selection, out),
+            Self::Pprof => pprof::write(selection, out),
+            Self::Firefox => firefox::write(selection, out),
+            Self::Json => json::write(selection, out),
+            Self::Svg => svg::write(selection, out),
+            Self::Html => html::write(selection, out),
         }
     }
 }

@@ -1,14 +1,13 @@
 //! pprof's `profile.proto`, gzipped.
 
 use crate::{
-    Selection, accounting,
-    functions::{FunctionId, Functions, Step, steps},
-    select::{Activity, Entry},
+    accounting,
     words::{self, printable},
 };
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
+use sample_analysis::{Activity, Entry, FunctionId, Functions, Selection, Step, steps};
 use sample_profile::{CpuMode, ImageId, LocationId, NameId};
 use std::io::{self, Write};
 

@@ -1,26 +1,9 @@
 //! The wording that the formats share. Everything here is safe to print.
 
-use crate::select::Age;
-use sample_profile::{Blocker, Owner, Process, Profile, Resource, ThreadId, Wait, WaitState};
-use std::{borrow::Cow, fmt::Write};
-
-/// Replaces what could steer a terminal, end a line, reorder text or break XML.
-pub(crate) fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    let is_plain = text.bytes().fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte));
-    if is_plain || !text.contains(is_unsafe) {
-        return Cow::Borrowed(text);
-    }
-    Cow::Owned(text.replace(is_unsafe, "\u{fffd}"))
-}
-
-/// The last part of a path.
-pub(crate) fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().filter(|name| !name.is_empty()).unwrap_or(path)
-}
+use sample_analysis::{Age, is_uninterruptible};
+pub(crate) use sample_analysis::{base_name, printable, process_name};
+use sample_profile::{Blocker, Owner, Profile, Resource, ThreadId, Wait};
+use std::fmt::Write;
 
 /// Bytes in hexadecimal, as build ids are written.
 pub(crate) fn hex(bytes: &[u8]) -> String {
@@ -82,14 +65,6 @@ pub(crate) fn date(unix_ns: u64) -> String {
     }
     let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
     format!("{year}-{month:02}-{:02} {hour:02}:{minute:02}:{second:02} UTC", day + 1)
-}
-
-/// A process's name, which is never empty.
-pub(crate) fn process_name(process: &Process) -> Cow<'_, str> {
-    match process.name.trim() {
-        "" => format!("[pid {}]", process.pid).into(),
-        _ => printable(&process.name),
-    }
 }
 
 /// `thread 100131 "worker" of process 812 (server)`.
@@ -154,11 +129,6 @@ pub(crate) fn wait(wait: &Wait) -> String {
         text.push_str(", uninterruptible");
     }
     text
-}
-
-/// Whether a thread waits for something other than a CPU, and no signal can end that.
-pub(crate) fn is_uninterruptible(wait: &Wait) -> bool {
-    !wait.interruptible && matches!(wait.state, WaitState::Sleeping | WaitState::Blocked)
 }
 
 #[cfg(test)]

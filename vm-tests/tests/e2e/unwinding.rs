@@ -223,7 +223,8 @@ fn a_stack_deeper_than_the_copy_sits_under_one_truncated_root() {
         let thread = &text.process(deep.id()).threads[0];
         assert_eq!(thread.count(&["[truncated]"]), thread.total());
         let advice = text.paragraph("Truncated:").expect("a line on truncation");
-        assert!(advice.contains("100") && advice.contains("--stack-bytes"), "{advice}");
+        assert!(advice.contains("100"), "{advice}");
+        assert_eq!(advice.contains("--stack-bytes"), cfg!(target_os = "freebsd"), "{advice}");
     }
 }
 

@@ -2,12 +2,9 @@
 
 mod text;
 
-use crate::{
-    Selection,
-    functions::{FunctionId, Functions},
-    words,
-};
+use crate::words;
 use rustc_hash::FxHashMap;
+use sample_analysis::{FunctionId, Functions, Selection};
 use std::io::{self, Write};
 
 /// Two selections, matched by the names of their functions, so that builds and load addresses

@@ -2,14 +2,11 @@
 
 use super::findings::{self, Finding};
 use crate::{
-    Selection,
-    functions::{FunctionId, Functions},
-    hangs::Hangs,
-    select::Activity,
     svg::{self, PathTree},
     words,
 };
 use rustc_hash::FxHashMap;
+use sample_analysis::{Activity, FunctionId, Functions, Hangs, Selection};
 use sample_profile::{CpuMode, ProcessId, Profile, StackId, ThreadId, WaitState};
 use serde::Serialize;
 use std::{collections::hash_map::Entry, io};
@@ -327,7 +324,7 @@ pub(super) fn state(profile: &Profile, activity: Activity) -> &'static str {
         WaitState::Idle => "idle",
         WaitState::Blocked => "blocked",
         _ if findings::is_for_lock(wait) => "blocked",
-        _ if words::is_uninterruptible(wait) => "uninterruptible",
+        _ if sample_analysis::is_uninterruptible(wait) => "uninterruptible",
         _ => "sleeping",
     }
 }

@@ -1,11 +1,8 @@
 //! Deadlocks, blocked chains and long waits, put into words for the page.
 
 use super::data::{Tables, activity_lines, state};
-use crate::{
-    hangs::{Chain, Deadlock, Hangs, LongWait, Root, Waiter},
-    select::{Activity, Age},
-    words,
-};
+use crate::words;
+use sample_analysis::{Activity, Age, Chain, Deadlock, Hangs, LongWait, Root, Waiter};
 use sample_profile::{Resource, StackId, ThreadId, Wait};
 use serde::Serialize;
 

@@ -5,7 +5,8 @@
 mod data;
 mod findings;
 
-use crate::{Selection, svg::Escaped};
+use crate::svg::Escaped;
+use sample_analysis::Selection;
 use std::io::{self, Write};
 
 /// In the order in which they need each other. They share one scope.

@@ -1,12 +1,9 @@
 //! Deadlocks, blocked chains and long waits in the JSON report.
 
 use super::threads::wait;
-use crate::{
-    Selection,
-    functions::Functions,
-    hangs::{Chain, Deadlock, Hangs, LongWait, Root, Waiter},
-    select::{Activity, Age},
-    words::printable,
+use crate::words::printable;
+use sample_analysis::{
+    Activity, Age, Chain, Deadlock, Functions, Hangs, LongWait, Root, Selection, Waiter,
 };
 use sample_profile::{StackId, ThreadId};
 use serde_json::{Value, json};

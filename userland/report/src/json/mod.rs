@@ -5,13 +5,8 @@
 mod hangs;
 mod threads;
 
-use crate::{
-    Selection, States, accounting,
-    functions::Functions,
-    hangs::Hangs,
-    summary::{Shares, Summary, Truncated},
-    words::printable,
-};
+use crate::{accounting, words::printable};
+use sample_analysis::{CpuUse, Functions, Hangs, Selection, Shares, States, Truncated};
 use sample_profile::Jail;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -27,7 +22,7 @@ pub(crate) fn write(selection: &Selection<'_>, out: &mut dyn Write) -> io::Resul
     let functions = Functions::new(selection.profile);
     let (hangs, frames) = (Hangs::new(selection), Frames::new(selection, &functions));
     write!(out, "{{\"version\":{VERSION}")?;
-    let summary = Summary::new(selection, &functions);
+    let summary = CpuUse::new(selection, &functions);
     let parts = [
         run(selection),
         accounts(selection),
@@ -127,8 +122,18 @@ fn accounts(selection: &Selection<'_>) -> Value {
             "lateness_ns": timer.lateness_ns.map(|(median, max)| json!({"median": median, "max": max})),
         })
     };
-    let (counts, truncated) = (&selection.profile.counts, Truncated::new(selection));
-    let reasons = truncated.reasons.iter().map(|(reason, count)| (reason.name(), *count));
+    let cut = |truncated: Truncated| {
+        let reasons = truncated.reasons.iter().map(|(reason, count)| (reason.name(), *count));
+        json!({
+            "of": truncated.of,
+            "user": truncated.user(),
+            "kernel": truncated.kernel,
+            "reasons": Value::from_iter(reasons),
+        })
+    };
+    let (counts, mut truncated) = (&selection.profile.counts, cut(Truncated::new(selection)));
+    truncated["running"] = cut(Truncated::running(selection));
+    truncated["waiting"] = cut(Truncated::waiting(selection));
     json!({
         "timers": Vec::from_iter(accounting::timers(selection.profile).into_iter().map(timer)),
         "sweep": {
@@ -139,15 +144,11 @@ fn accounts(selection: &Selection<'_>) -> Value {
             "dropped": counts.sweep.dropped,
         },
         "dropped_events": counts.dropped_events,
-        "truncated": {
-            "user": truncated.user(),
-            "kernel": truncated.kernel,
-            "reasons": Value::from_iter(reasons),
-        },
+        "truncated": truncated,
     })
 }
 
-fn cpu_use(selection: &Selection<'_>, summary: &Summary<'_>, functions: &Functions<'_>) -> Value {
+fn cpu_use(selection: &Selection<'_>, summary: &CpuUse<'_>, functions: &Functions<'_>) -> Value {
     let shares = |key: &str, value: Value, shares: &Shares| {
         let Shares { user, system, interrupt, idle, slots } = *shares;
         json!({

@@ -1,12 +1,8 @@
 //! Frames, processes, threads and their stacks in the JSON report.
 
 use super::{Lazy, hex, jail};
-use crate::{
-    Selection,
-    functions::Functions,
-    select::{Activity, Age, Entry, by_thread, total},
-    words::printable,
-};
+use crate::words::printable;
+use sample_analysis::{Activity, Age, Entry, Functions, Selection, by_thread, total};
 use sample_profile::{FrameId, Function, Id, Owner, Process, ThreadId, Wait};
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -7,14 +7,9 @@ mod tree;
 pub(crate) use draw::Escaped;
 pub(crate) use tree::{PathTree, too_large};
 
-use crate::{
-    Selection, accounting,
-    functions::{FunctionId, Functions},
-    select::Activity,
-    summary::Truncated,
-    words,
-};
+use crate::{accounting, words};
 use draw::{Colour, Frame, Look, draw};
+use sample_analysis::{Activity, FunctionId, Functions, Selection};
 use std::io::{self, Write};
 use tree::Visit;
 
@@ -120,6 +115,6 @@ pub(crate) fn caveats(selection: &Selection<'_>) -> Vec<String> {
     let mut lines = accounting::warnings(selection.profile);
     lines.extend(selection.profile.notices.iter().map(|line| words::printable(line).into_owned()));
     lines.extend(accounting::scope(selection));
-    lines.extend(Truncated::new(selection).lines(selection));
+    lines.extend(accounting::truncations(selection));
     lines
 }

@@ -1,12 +1,9 @@
 //! The paragraphs on deadlocks, blocked chains and long waits.
 
 use super::function_and_file;
-use crate::{
-    Selection,
-    functions::{FunctionId, Functions},
-    hangs::{Chain, Deadlock, Hangs, LongWait, Root, Waiter},
-    select::Activity,
-    words,
+use crate::words;
+use sample_analysis::{
+    Activity, Chain, Deadlock, FunctionId, Functions, Hangs, LongWait, Root, Selection, Waiter,
 };
 use sample_profile::StackId;
 use std::io::{self, Write};

@@ -7,13 +7,9 @@ mod hangs;
 mod summary;
 mod tree;
 
-use crate::{
-    Selection,
-    functions::Functions,
-    select::{Activity, Age, Entry, by_thread, total},
-    words::{self, printable},
-};
+use crate::words::{self, printable};
 use rustc_hash::FxHashMap;
+use sample_analysis::{Activity, Age, Entry, Functions, Selection, by_thread, total};
 use sample_profile::{Process, Wait, WaitId, WaitState};
 use std::{
     cmp::Reverse,
@@ -189,7 +185,7 @@ fn waits<'e>(
 /// `name (file)`, or only the name where that already tells the file.
 fn function_and_file(
     selection: &Selection<'_>,
-    function: &crate::functions::Function<'_>,
+    function: &sample_analysis::Function<'_>,
 ) -> String {
     match function.image {
         Some(image) => {

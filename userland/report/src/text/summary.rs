@@ -2,11 +2,10 @@
 
 use super::function_and_file;
 use crate::{
-    Selection, States, accounting,
-    functions::Functions,
-    summary::{FunctionCount, Shares, Summary, Truncated},
+    accounting,
     words::{self, duration, percent, printable},
 };
+use sample_analysis::{CpuUse, FunctionCount, Functions, Selection, Shares, States};
 use std::{
     borrow::Cow,
     cmp::Reverse,
@@ -23,7 +22,7 @@ pub(super) fn write_heading(selection: &Selection<'_>, out: &mut dyn Write) -> i
         lines.iter().try_for_each(|line| writeln!(out, "{label:<11}{}", printable(line)))
     };
     let cpus = words::plural(run.cpus.len(), "CPU");
-    let threads = words::plural(crate::select::by_thread(&selection.entries).count(), "thread");
+    let threads = words::plural(sample_analysis::by_thread(&selection.entries).count(), "thread");
     let rounds = selection.rounds.end.saturating_sub(selection.rounds.start);
     field("Host:", &[format!("{}, {cpus}", run.host)])?;
     field("Release:", &[format!("{} {} {}", run.os, run.release, run.machine)])?;
@@ -40,7 +39,7 @@ pub(super) fn write_heading(selection: &Selection<'_>, out: &mut dyn Write) -> i
         losses if losses.is_empty() => field("Losses:", &["none".to_owned()])?,
         losses => field("Losses:", &losses)?,
     }
-    field("Truncated:", &Truncated::new(selection).lines(selection))?;
+    field("Truncated:", &accounting::truncations(selection))?;
     field("Warning:", accounting::cut_short(profile).as_slice())?;
     field("Note:", &profile.notices)
 }
@@ -53,7 +52,7 @@ pub(super) fn write_cpu_use(
     if selection.filter.state == States::Waiting || selection.entries.is_empty() {
         return Ok(());
     }
-    let mut summary = Summary::new(selection, functions);
+    let mut summary = CpuUse::new(selection, functions);
     let cpus = summary.cpus.iter().map(|(cpu, shares)| (format!("cpu {cpu}"), *shares));
     write_shares("Time by CPU:", cpus.collect(), true, out)?;
     let jails = summary.jails.iter().map(|(jail, shares)| match jail {
@@ -108,7 +107,7 @@ pub(super) fn write_cpu_use(
 /// to many short processes, none of which is among the busiest.
 fn programs<'p>(
     selection: &Selection<'p>,
-    summary: &Summary<'_>,
+    summary: &CpuUse<'_>,
 ) -> Vec<(Cow<'p, str>, usize, u64)> {
     let mut sums = BTreeMap::<_, (usize, u64)>::new();
     for &(process, count) in &summary.processes {

@@ -1,12 +1,9 @@
 //! Counted call trees and their frame lines.
 
 use super::TextOptions;
-use crate::{
-    functions::{FunctionId, Functions, Step, steps},
-    select::{Entry, total},
-    words::printable,
-};
+use crate::words::printable;
 use rustc_hash::FxHashMap;
+use sample_analysis::{Entry, FunctionId, Functions, Step, steps, total};
 use sample_profile::{FrameId, Function, NameId, Profile, StackId};
 use std::{
     cmp::Reverse,

@@ -26,7 +26,7 @@ pub fn filter(change: impl FnOnce(&mut Filter)) -> Filter {
 
 pub fn bytes(profile: &Profile, filter: &Filter, format: Format, text: &TextOptions) -> Vec<u8> {
     let mut out = Vec::new();
-    Selection::new(profile, filter).unwrap().write(format, text, &mut out).unwrap();
+    format.write(&Selection::new(profile, filter).unwrap(), text, &mut out).unwrap();
     out
 }
 

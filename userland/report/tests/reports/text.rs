@@ -141,14 +141,26 @@ fn cut_stacks_share_one_root_and_the_summary_gives_the_cure() {
         let stack = scene.builder.stack(&[user], reason, &[kernel], name == "jit");
         scene.run(thread, stack, slots, CpuMode::System);
     }
-    let profile = scene.finish(100);
+    for tid in 2..50 {
+        let (idle, stack) = (scene.thread(1, "app", tid, ""), scene.stack(&["pool"], &[]));
+        scene.wait(idle, stack, 0..100, &sleep());
+    }
+    let (cpu, stack) = (scene.thread(2, "idle", 99, ""), scene.stack(&[], &["cpu_idle"]));
+    scene.run(cpu, stack, 0..100, CpuMode::Idle);
+    let (napper, frame) = (scene.thread(3, "app", 98, ""), scene.frame("nap", false));
+    let stack = scene.builder.stack(&[frame], Some(Truncation::BadFrame), &[], false);
+    scene.wait(napper, stack, 0..100, &sleep());
+    let mut profile = scene.finish(100);
+    assert_has(&text(&profile), "Truncated: 2.0% of waiting samples (100 of 4900) have a");
     assert_has(&text(&profile), "\n   25 [truncated]\n    20 0x1000");
-    assert_has(&text(&profile), "Truncated: 20.0% of samples (20 of 100) have a truncated stack");
+    assert_has(&text(&profile), "Truncated: 20.0% of running samples (20 of 100) have a");
     assert_has(&text(&profile), "raise --stack-bytes\n");
     assert_has(
         &folded(&profile, &Filter::default()),
         "app;[truncated];jit;[truncated]_[k];trap_[k] 5\n",
     );
+    profile.run.os = "Linux".into();
+    assert!(!text(&profile).contains("--stack-bytes"));
 }
 
 #[test]

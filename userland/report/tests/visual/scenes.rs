@@ -104,7 +104,7 @@ fn mutex(address: u64, pid: u32, tid: u32) -> Wait {
 pub fn report(profile: &Profile, filter: &Filter, format: Format) -> String {
     let mut out = Vec::new();
     let selection = Selection::new(profile, filter).unwrap();
-    selection.write(format, &TextOptions::default(), &mut out).unwrap();
+    format.write(&selection, &TextOptions::default(), &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 

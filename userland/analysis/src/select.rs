@@ -1,11 +1,27 @@
 //! The part of a profile that a report shows. Every format counts from here, so all agree.
 
-use crate::{Error, words};
+use crate::names::printable;
 use rustc_hash::FxHashMap;
 use sample_profile::{
     CpuMode, Id, Process, Profile, Sample, Span, StackId, Thread, ThreadId, WaitId, WaitState,
 };
 use std::ops::Range;
+
+/// Why a selection cannot be made.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The filter names a probe that the run did not have.
+    #[error("this capture has no probe {name:?}; {}", match known.as_slice() {
+        [] => "it was recorded without --probe".to_owned(),
+        known => format!("it has {}", known.join(", ")),
+    })]
+    UnknownProbe {
+        /// The name that was asked for.
+        name: String,
+        /// The run's probes.
+        known: Vec<String>,
+    },
+}
 
 /// What to keep of a profile. An empty list keeps everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,14 +56,21 @@ pub enum States {
 
 /// What a thread was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Activity {
+pub enum Activity {
     Running(CpuMode),
     Waiting(WaitId),
 }
 
+impl Activity {
+    /// Whether it is work on a CPU, which an idle loop is not.
+    pub fn is_busy(self) -> bool {
+        matches!(self, Self::Running(mode) if mode != CpuMode::Idle)
+    }
+}
+
 /// All that one thread spent on one stack and one activity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub thread: ThreadId,
     pub stack: StackId,
     pub activity: Activity,
@@ -59,7 +82,7 @@ pub(crate) struct Entry {
 
 /// How long a wait had lasted when it was last seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Age {
+pub struct Age {
     pub ns: u64,
     /// If not, the wait may have begun earlier.
     pub is_exact: bool,
@@ -67,7 +90,7 @@ pub(crate) struct Age {
 
 /// A thread's time in each state, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Times {
+pub struct Times {
     pub running: u64,
     pub runnable: u64,
     pub waiting: u64,
@@ -76,16 +99,16 @@ pub(crate) struct Times {
 /// A profile seen through a [`Filter`].
 #[derive(Debug)]
 pub struct Selection<'p> {
-    pub(crate) profile: &'p Profile,
-    pub(crate) filter: Filter,
+    pub profile: &'p Profile,
+    pub filter: Filter,
     /// The index of the probe whose samples count.
-    pub(crate) probe: u16,
+    pub probe: u16,
     /// The time that a count of one stands for: that probe's interval.
-    pub(crate) sample_ns: u64,
-    pub(crate) time_ns: Range<u64>,
-    pub(crate) rounds: Range<u64>,
+    pub sample_ns: u64,
+    pub time_ns: Range<u64>,
+    pub rounds: Range<u64>,
     /// By pid, process, tid, stack and activity.
-    pub(crate) entries: Vec<Entry>,
+    pub entries: Vec<Entry>,
     kept_threads: Vec<bool>,
 }
 
@@ -116,16 +139,16 @@ impl<'p> Selection<'p> {
         total(&self.entries)
     }
 
-    pub(crate) fn duration_ns(&self) -> u64 {
+    pub fn duration_ns(&self) -> u64 {
         self.time_ns.end - self.time_ns.start
     }
 
-    pub(crate) fn keeps(&self, thread: ThreadId) -> bool {
+    pub fn keeps(&self, thread: ThreadId) -> bool {
         self.kept_threads[thread.index()]
     }
 
     /// The running samples that count, once each.
-    pub(crate) fn samples(&self) -> impl Iterator<Item = &'p Sample> {
+    pub fn samples(&self) -> impl Iterator<Item = &'p Sample> {
         let all =
             if self.filter.state == States::Waiting { &[][..] } else { &self.profile.samples };
         all.iter().filter(|sample| {
@@ -136,13 +159,13 @@ impl<'p> Selection<'p> {
     }
 
     /// The waits that count, cut to the time range. Each counts [`Self::count_of`] times.
-    pub(crate) fn spans(&self) -> impl Iterator<Item = Span> {
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
         let all = if self.filter.state == States::Running { &[][..] } else { &self.profile.spans };
         all.iter().filter(|span| self.keeps(span.thread)).filter_map(|&span| self.clip(span))
     }
 
     /// The part of a span that lies in the time range.
-    pub(crate) fn clip(&self, mut span: Span) -> Option<Span> {
+    pub fn clip(&self, mut span: Span) -> Option<Span> {
         span.first_round = span.first_round.max(self.rounds.start);
         span.end_round = span.end_round.min(self.rounds.end);
         (span.first_round < span.end_round).then_some(span)
@@ -150,28 +173,28 @@ impl<'p> Selection<'p> {
 
     /// A wait's weight in samples of the selected probe. Both ends are rounded to the probe's
     /// grid, so that the errors of many short waits do not add up. It can be zero.
-    pub(crate) fn count_of(&self, span: &Span) -> u64 {
+    pub fn count_of(&self, span: &Span) -> u64 {
         let slot = |round| self.round_ns(round).saturating_add(self.sample_ns / 2) / self.sample_ns;
         slot(span.end_round) - slot(span.first_round)
     }
 
     /// When a round begins.
-    pub(crate) fn round_ns(&self, round: u64) -> u64 {
+    pub fn round_ns(&self, round: u64) -> u64 {
         round.saturating_mul(self.profile.run.interval_ns)
     }
 
     /// How long a wait had lasted by the start of `round`.
-    pub(crate) fn age_at(&self, span: &Span, round: u64) -> Age {
+    pub fn age_at(&self, span: &Span, round: u64) -> Age {
         let ns = i128::from(self.round_ns(round)) - i128::from(span.since_ns);
         Age { ns: u64::try_from(ns.max(0)).unwrap_or(u64::MAX), is_exact: span.since_is_known }
     }
 
-    pub(crate) fn age_of(&self, span: &Span) -> Age {
+    pub fn age_of(&self, span: &Span) -> Age {
         self.age_at(span, span.end_round)
     }
 
     /// The time between the timer's firings, given the slots that it missed.
-    pub(crate) fn achieved_ns(&self) -> u64 {
+    pub fn achieved_ns(&self) -> u64 {
         let counts = self.profile.counts.timers.get(usize::from(self.probe));
         match counts.filter(|counts| counts.missed < counts.attempted) {
             None => self.sample_ns,
@@ -184,7 +207,7 @@ impl<'p> Selection<'p> {
     }
 
     /// The time that an entry stands for.
-    pub(crate) fn time_of(&self, entry: &Entry) -> u64 {
+    pub fn time_of(&self, entry: &Entry) -> u64 {
         entry.count.saturating_mul(match entry.activity {
             Activity::Running(_) => self.achieved_ns(),
             Activity::Waiting(_) => self.sample_ns,
@@ -192,7 +215,7 @@ impl<'p> Selection<'p> {
     }
 
     /// The times of one thread's entries.
-    pub(crate) fn times(&self, entries: &[Entry]) -> Times {
+    pub fn times(&self, entries: &[Entry]) -> Times {
         let mut times = Times::default();
         for entry in entries {
             let time = match entry.activity {
@@ -210,7 +233,7 @@ impl<'p> Selection<'p> {
     }
 
     /// The entries of each process.
-    pub(crate) fn processes(&self) -> impl Iterator<Item = (&'p Process, &[Entry])> {
+    pub fn processes(&self) -> impl Iterator<Item = (&'p Process, &[Entry])> {
         let process = |entry: &Entry| self.profile.threads[entry.thread].process;
         self.entries
             .chunk_by(move |a, b| process(a) == process(b))
@@ -218,7 +241,7 @@ impl<'p> Selection<'p> {
     }
 
     /// `running`, or the name of the wait's state.
-    pub(crate) fn state_name(&self, activity: Activity) -> &'static str {
+    pub fn state_name(&self, activity: Activity) -> &'static str {
         match activity {
             Activity::Running(_) => "running",
             Activity::Waiting(wait) => self.profile.waits[wait].state.name(),
@@ -258,11 +281,11 @@ impl<'p> Selection<'p> {
 }
 
 /// Splits entries into those of each thread.
-pub(crate) fn by_thread(entries: &[Entry]) -> impl Iterator<Item = (ThreadId, &[Entry])> {
+pub fn by_thread(entries: &[Entry]) -> impl Iterator<Item = (ThreadId, &[Entry])> {
     entries.chunk_by(|a, b| a.thread == b.thread).map(|entries| (entries[0].thread, entries))
 }
 
-pub(crate) fn total<'e>(entries: impl IntoIterator<Item = &'e Entry>) -> u64 {
+pub fn total<'e>(entries: impl IntoIterator<Item = &'e Entry>) -> u64 {
     entries.into_iter().fold(0, |sum, entry| sum.saturating_add(entry.count))
 }
 
@@ -285,6 +308,6 @@ fn find_probe(profile: &Profile, wanted: Option<&str>) -> Result<u16, Error> {
     let found = probes.iter().position(|probe| probe.name.eq_ignore_ascii_case(wanted));
     found.and_then(|index| u16::try_from(index).ok()).ok_or_else(|| Error::UnknownProbe {
         name: wanted.to_owned(),
-        known: probes.iter().map(|probe| words::printable(&probe.name).into_owned()).collect(),
+        known: probes.iter().map(|probe| printable(&probe.name).into_owned()).collect(),
     })
 }

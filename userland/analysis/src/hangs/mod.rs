@@ -16,7 +16,7 @@ use sample_profile::{Span, StackId, ThreadId, WaitId};
 const LASTING_NS: u64 = 500_000_000;
 
 #[derive(Debug, Default)]
-pub(crate) struct Hangs {
+pub struct Hangs {
     /// Oldest first.
     pub deadlocks: Vec<Deadlock>,
     /// The routine ones last, then by the time that they cost.
@@ -29,7 +29,7 @@ pub(crate) struct Hangs {
 
 /// A thread in one wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Waiter {
+pub struct Waiter {
     pub thread: ThreadId,
     pub stack: StackId,
     pub wait: WaitId,
@@ -38,7 +38,7 @@ pub(crate) struct Waiter {
 
 /// Threads that only each other could wake.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Deadlock {
+pub struct Deadlock {
     /// In the order of the cycle. Each wait has a blocker.
     pub members: Vec<Waiter>,
     /// The age of the youngest wait.
@@ -49,7 +49,7 @@ pub(crate) struct Deadlock {
 
 /// Threads in one wait, and the line of owners behind it.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Chain {
+pub struct Chain {
     /// The threads at the head, oldest first. They share one wait, which has a blocker.
     pub waiters: Vec<Waiter>,
     /// The owner of that wait, its owner, and so on, while each has a blocker of its own.
@@ -64,7 +64,7 @@ pub(crate) struct Chain {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Root {
+pub enum Root {
     /// A thread that is not blocked by another.
     Thread { thread: ThreadId, stack: StackId, activity: Activity, age: Age },
     /// A member of a [`Deadlock`].
@@ -79,7 +79,7 @@ pub(crate) enum Root {
 
 /// Threads that share a channel and a kernel stack in a lasting wait that no signal can end.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct LongWait {
+pub struct LongWait {
     /// Oldest first.
     pub waiters: Vec<Waiter>,
     /// Whether all are kernel threads that wait for no lock, as idle ones do.

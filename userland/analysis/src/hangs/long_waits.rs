@@ -1,7 +1,7 @@
 //! Lasting waits that no signal can end. Most have no owner: NFS, a transaction group, a disk.
 
 use super::{LASTING_NS, LongWait, Waiter};
-use crate::{Selection, words};
+use crate::{Selection, kinds};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 pub(super) fn find(selection: &Selection<'_>) -> Vec<LongWait> {
@@ -9,7 +9,7 @@ pub(super) fn find(selection: &Selection<'_>) -> Vec<LongWait> {
     let mut groups = BTreeMap::<_, BTreeMap<_, Waiter>>::new();
     for span in selection.spans() {
         let (wait, age) = (&profile.waits[span.wait], selection.age_of(&span));
-        if !words::is_uninterruptible(wait) || age.ns < LASTING_NS {
+        if !kinds::is_uninterruptible(wait) || age.ns < LASTING_NS {
             continue;
         }
         // Different programs hang in one place in the kernel, so its half of the stack decides.

@@ -2,8 +2,8 @@
 
 use super::{Chain, Deadlock, History, LASTING_NS, Root, Waiter};
 use crate::{
+    kinds,
     select::{Activity, Age},
-    words,
 };
 use rustc_hash::FxHashSet;
 use sample_profile::{Profile, Resource, Span, ThreadId, WaitId, WaitState};
@@ -58,7 +58,7 @@ fn is_routine<'w>(profile: &Profile, links: impl Iterator<Item = &'w Waiter>, ro
         Root::Deadlock(_) | Root::Cycle(_) => true,
         Root::Thread { activity: Activity::Waiting(wait), .. } => {
             let wait = &profile.waits[wait];
-            wait.state == WaitState::Stopped || words::is_uninterruptible(wait)
+            wait.state == WaitState::Stopped || kinds::is_uninterruptible(wait)
         }
         _ => false,
     };

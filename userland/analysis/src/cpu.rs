@@ -3,15 +3,14 @@
 use crate::{
     Selection,
     functions::{FunctionId, Functions},
-    select::Activity,
 };
 use rustc_hash::FxHashMap;
-use sample_profile::{CpuMode, Jail, ProcessId, StackId, Truncation};
+use sample_profile::{CpuMode, Jail, ProcessId, StackId};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 /// Samples by what the CPU was doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Shares {
+pub struct Shares {
     pub user: u64,
     pub system: u64,
     pub interrupt: u64,
@@ -23,7 +22,7 @@ pub(crate) struct Shares {
 
 /// A function's samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct FunctionCount {
+pub struct FunctionCount {
     pub function: FunctionId,
     /// Those in which it is the innermost.
     pub own: u64,
@@ -33,7 +32,7 @@ pub(crate) struct FunctionCount {
 
 /// The heaviest path of functions in one process.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct HeaviestStack {
+pub struct HeaviestStack {
     pub process: ProcessId,
     /// Root first.
     pub path: Vec<FunctionId>,
@@ -42,7 +41,7 @@ pub(crate) struct HeaviestStack {
 
 /// All but `cpus` and `jails` leave out idle CPUs.
 #[derive(Debug)]
-pub(crate) struct Summary<'p> {
+pub struct CpuUse<'p> {
     /// By CPU id.
     pub cpus: Vec<(u32, Shares)>,
     /// The host (`None`) first; the shares are of all CPUs. Empty if no jail ran.
@@ -54,15 +53,6 @@ pub(crate) struct Summary<'p> {
     pub heaviest: Option<HeaviestStack>,
     /// By falling `own`, without markers.
     pub functions: Vec<FunctionCount>,
-}
-
-/// The samples, running or waiting, whose stacks end early.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Truncated {
-    /// Those whose user frames do, commonest reason first.
-    pub reasons: Vec<(Truncation, u64)>,
-    /// Those whose kernel frames do.
-    pub kernel: u64,
 }
 
 impl Shares {
@@ -80,12 +70,12 @@ impl Shares {
     }
 }
 
-impl<'p> Summary<'p> {
+impl<'p> CpuUse<'p> {
     pub fn new(selection: &Selection<'p>, functions: &Functions<'_>) -> Self {
         let mut stacks = FxHashMap::<(ProcessId, StackId), u64>::default();
         let mut processes = BTreeMap::<ProcessId, u64>::new();
         for entry in &selection.entries {
-            if matches!(entry.activity, Activity::Running(mode) if mode != CpuMode::Idle) {
+            if entry.activity.is_busy() {
                 let process = selection.profile.threads[entry.thread].process;
                 *stacks.entry((process, entry.stack)).or_default() += entry.count;
                 *processes.entry(process).or_default() += entry.count;
@@ -168,58 +158,4 @@ fn count_functions(
         HeaviestStack { process, path, count }
     });
     (counts, heaviest)
-}
-
-impl Truncated {
-    pub fn new(selection: &Selection<'_>) -> Self {
-        let (mut reasons, mut kernel) = (BTreeMap::<Truncation, u64>::new(), 0u64);
-        for entry in &selection.entries {
-            let stack = selection.profile.stacks[entry.stack];
-            if let Some(reason) = stack.truncation {
-                let sum = reasons.entry(reason).or_default();
-                *sum = sum.saturating_add(entry.count);
-            }
-            if stack.kernel_truncated {
-                kernel = kernel.saturating_add(entry.count);
-            }
-        }
-        let mut reasons = Vec::from_iter(reasons);
-        reasons.sort_by_key(|&(_, count)| Reverse(count));
-        Self { reasons, kernel }
-    }
-
-    /// The samples whose user frames end early.
-    pub fn user(&self) -> u64 {
-        self.reasons.iter().fold(0, |sum, &(_, count)| sum.saturating_add(count))
-    }
-
-    /// A line for each reason, with its share and its cure.
-    pub fn lines(&self, selection: &Selection<'_>) -> Vec<String> {
-        let total = selection.total();
-        let line = |count: u64, why: &str| {
-            let share = crate::words::percent(count, total);
-            format!("{share:.1}% of samples ({count} of {total}) have a truncated {why}")
-        };
-        let limit = selection.profile.run.stack_bytes;
-        let mut lines = Vec::from_iter(self.reasons.iter().map(|&(reason, count)| {
-            let why = match reason {
-                Truncation::StackLimit => {
-                    &format!("it is deeper than the {limit} bytes copied; raise --stack-bytes")
-                }
-                Truncation::Unreadable => {
-                    "a part of it was paged out, lies on another stack, or changed before it was read"
-                }
-                Truncation::NoUnwindInfo => {
-                    "some code has neither unwind tables nor frame pointers"
-                }
-                Truncation::MissingRegister => "a register that the unwinder needs is not known",
-                Truncation::BadFrame => "a frame is damaged or leads outside all code",
-                Truncation::DepthLimit => "it has too many frames",
-                Truncation::NoUserState => "the user registers could not be read",
-            };
-            line(count, &format!("stack: {why}"))
-        }));
-        lines.extend((self.kernel > 0).then(|| line(self.kernel, "kernel stack")));
-        lines
-    }
 }

@@ -1,13 +1,13 @@
 //! Stacks as lists of functions, for every view that does not go by address.
 
-use crate::words::{base_name, printable};
+use crate::names::{base_name, printable};
 use rustc_hash::FxHashMap;
 use sample_profile::{self as model, FrameId, Id, ImageId, Location, LocationId, Profile, StackId};
 use std::{borrow::Cow, ops::Index};
 
 /// A row of [`Functions`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct FunctionId(pub u32);
+pub struct FunctionId(pub u32);
 
 impl FunctionId {
     /// The root of user frames that end early.
@@ -24,7 +24,7 @@ impl FunctionId {
 
 /// A function, inlined or not, or a marker in brackets.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Function<'p> {
+pub struct Function<'p> {
     /// Printable and never empty: a bare name, `file+0xSTART` or an address.
     pub name: Cow<'p, str>,
     pub is_kernel: bool,
@@ -33,14 +33,14 @@ pub(crate) struct Function<'p> {
 
 /// One step of a stack, by address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Step {
+pub enum Step {
     Frame(FrameId),
     Marker(FunctionId),
 }
 
 /// The distinct functions of a profile.
 #[derive(Debug)]
-pub(crate) struct Functions<'p> {
+pub struct Functions<'p> {
     profile: &'p Profile,
     rows: Vec<Function<'p>>,
     /// The inline chains of all locations, end to end, each outermost first.
@@ -108,7 +108,7 @@ impl<'p> Index<FunctionId> for Functions<'p> {
 }
 
 /// A stack's frames and markers, innermost first. There is at least one.
-pub(crate) fn steps(profile: &Profile, stack: StackId) -> impl Iterator<Item = Step> {
+pub fn steps(profile: &Profile, stack: StackId) -> impl Iterator<Item = Step> {
     let stack = profile.stacks[stack];
     let is_truncated = stack.truncation.is_some();
     let is_empty =
