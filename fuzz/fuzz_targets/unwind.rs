@@ -4,7 +4,7 @@
 use sample_arch::CodeAddress;
 use sample_fuzz::unwind::*;
 use sample_unwind::{
-    Code, GoFrame, Image, Instructions, MAX_DEPTH, Module, Place, Section, Thread, Unwinder,
+    Code, GoFrame, Image, Instructions, MAX_DEPTH, Module, Region, Section, Thread, Unwinder,
 };
 use std::{ops::Range, rc::Rc};
 
@@ -53,16 +53,16 @@ impl Code for Process {
         0
     }
 
-    fn place(&mut self, address: u64) -> Place {
+    fn region(&mut self, address: u64) -> Region {
         match address {
-            CODE..SIGNAL_TRAMPOLINE => Place::Module { module: self.0.clone(), bias: 0 },
-            SIGNAL_TRAMPOLINE..0x2100 => Place::SignalTrampoline { start: SIGNAL_TRAMPOLINE },
-            0x2100..0x2200 => Place::Generated,
-            0x2200..0x2300 => Place::MissingFile,
+            CODE..SIGNAL_TRAMPOLINE => Region::Module { module: self.0.clone(), bias: 0 },
+            SIGNAL_TRAMPOLINE..0x2100 => Region::SignalTrampoline { start: SIGNAL_TRAMPOLINE },
+            0x2100..0x2200 => Region::Generated,
+            0x2200..0x2300 => Region::MissingFile,
             0xffff_ffff_ffff_f000.. => {
-                Place::Module { module: self.0.clone(), bias: 0xffff_ffff_ffff_f000 - CODE }
+                Region::Module { module: self.0.clone(), bias: 0xffff_ffff_ffff_f000 - CODE }
             }
-            _ => Place::Unmapped,
+            _ => Region::Unmapped,
         }
     }
 

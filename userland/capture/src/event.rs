@@ -88,6 +88,8 @@ pub enum User<'a> {
     None,
     /// There is one, but it could not be read.
     Unavailable,
+    /// There is one, but no timer fired while the thread ran.
+    Unsampled,
     /// Registers and stack, to be unwound.
     State(UserState<'a>),
 }

@@ -193,6 +193,7 @@ impl Recorder {
         let (user, truncation) = match &snapshot.user {
             User::None => (&[][..], None),
             User::Unavailable => (&[][..], Some(Truncation::NoUserState)),
+            User::Unsampled => (&[][..], Some(Truncation::NoTick)),
             User::State(state) => {
                 let (process, space) =
                     (self.processes.entry(snapshot.process).or_default(), state.address_space);

@@ -7,7 +7,7 @@ use crate::{
 use sample_arch::CodeAddress;
 use sample_capture::{AddressSpace, Backing, Mapping, ProcessKey, UserState};
 use sample_profile::FrameId;
-use sample_unwind::{Code, Place, Stack};
+use sample_unwind::{Code, Region, Stack};
 use std::{path::PathBuf, sync::Arc};
 
 /// A process that has not gone.
@@ -75,16 +75,16 @@ pub struct UserCode<'a> {
 
 impl UserCode<'_> {
     /// What lies at `address`, and its image's serial number and base.
-    fn locate(&mut self, address: u64) -> (Place, Option<(u64, u64)>) {
+    fn locate(&mut self, address: u64) -> (Region, Option<(u64, u64)>) {
         let Some(index) = position(self.space.mappings(), address) else {
-            return (Place::Unmapped, None);
+            return (Region::Unmapped, None);
         };
         let mapping = &self.space.mappings()[index];
-        let Some(serial) = self.process.images[index] else { return (Place::Generated, None) };
+        let Some(serial) = self.process.images[index] else { return (Region::Generated, None) };
         let file_base = mapping.range.start.wrapping_sub(mapping.offset);
         if mapping.backing == Backing::SignalTrampoline {
             let start = mapping.range.start;
-            return (Place::SignalTrampoline { start }, Some((serial, start)));
+            return (Region::SignalTrampoline { start }, Some((serial, start)));
         }
         match self.mapped.open(serial, &mapping.backing, self.catalog) {
             Content::Open { image, module } => {
@@ -92,13 +92,13 @@ impl UserCode<'_> {
                     Some(link_address) => {
                         let bias = address.wrapping_sub(link_address);
                         let base = bias.wrapping_add(image.base());
-                        (Place::Module { module: module.clone(), bias }, Some((serial, base)))
+                        (Region::Module { module: module.clone(), bias }, Some((serial, base)))
                     }
                     // The rest of a segment's last page.
-                    None => (Place::Unmapped, None),
+                    None => (Region::Unmapped, None),
                 }
             }
-            _ => (Place::MissingFile, Some((serial, file_base))),
+            _ => (Region::MissingFile, Some((serial, file_base))),
         }
     }
 
@@ -120,13 +120,13 @@ impl Code for UserCode<'_> {
         self.id
     }
 
-    fn place(&mut self, address: u64) -> Place {
+    fn region(&mut self, address: u64) -> Region {
         self.locate(address).0
     }
 
     fn frame(&mut self, address: CodeAddress, is_signal_frame: bool) -> FrameId {
         let image = match self.locate(address.lookup()) {
-            (Place::Generated, _) => Some((self.generated(), 0)),
+            (Region::Generated, _) => Some((self.generated(), 0)),
             (_, image) => image,
         };
         self.catalog.frame(address, image, false, is_signal_frame)

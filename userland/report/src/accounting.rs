@@ -174,6 +174,7 @@ fn why_truncated(reason: Truncation, run: &Run) -> String {
         Truncation::BadFrame => "a frame is damaged or leads outside all code",
         Truncation::DepthLimit => "it has too many frames",
         Truncation::NoUserState => "the user registers could not be read",
+        Truncation::NoTick => "the thread ended before a timer fired in it",
     };
     why.to_owned()
 }

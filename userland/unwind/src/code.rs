@@ -12,11 +12,11 @@ pub trait Code {
     /// What the caller wants for each frame.
     type Frame: Copy;
 
-    /// A number that changes whenever [`Code::place`] would give other answers.
+    /// A number that changes whenever [`Code::region`] would give other answers.
     fn id(&self) -> u32;
 
     /// What lies at a run-time address.
-    fn place(&mut self, address: u64) -> Place;
+    fn region(&mut self, address: u64) -> Region;
 
     /// The frame for an address. The unwinder remembers it, so this is asked rarely.
     fn frame(&mut self, address: CodeAddress, is_signal_frame: bool) -> Self::Frame;
@@ -24,7 +24,7 @@ pub trait Code {
 
 /// What lies at an address.
 #[derive(Clone)]
-pub enum Place {
+pub enum Region {
     /// A program or library.
     Module {
         /// Its rules.

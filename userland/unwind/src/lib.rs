@@ -8,14 +8,14 @@
 //! ```
 //! use sample_arch::{CodeAddress, Registers};
 //! use sample_arch_amd64::isa::AMD64;
-//! use sample_unwind::{Code, End, Place, Thread, Truncation, Unwinder};
+//! use sample_unwind::{Code, End, Region, Thread, Truncation, Unwinder};
 //!
 //! struct Jit;
 //! impl Code for Jit {
 //!     type Frame = u64;
 //!     fn id(&self) -> u32 { 0 }
-//!     fn place(&mut self, address: u64) -> Place {
-//!         if (0x1000..0x2000).contains(&address) { Place::Generated } else { Place::Unmapped }
+//!     fn region(&mut self, address: u64) -> Region {
+//!         if (0x1000..0x2000).contains(&address) { Region::Generated } else { Region::Unmapped }
 //!     }
 //!     fn frame(&mut self, address: CodeAddress, _: bool) -> u64 { address.value() }
 //! }
@@ -45,7 +45,7 @@ mod shortcut;
 mod stack;
 mod walk;
 
-pub use code::{Code, GoFrame, Image, Instructions, Place};
+pub use code::{Code, GoFrame, Image, Instructions, Region};
 pub use module::Module;
 pub use sample_arch::isa::Section;
 pub use sample_vocabulary::Truncation;

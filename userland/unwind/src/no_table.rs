@@ -4,7 +4,7 @@
 //! out on the way. So a record is followed only when nothing says that it is another's.
 
 use crate::{
-    Code, End, Place, Truncation,
+    Code, End, Region, Truncation,
     cursor::{Cursor, bit},
     rule::Offsets,
     walk::{Spot, Walk},
@@ -26,7 +26,7 @@ impl<C: Code> Walk<'_, C> {
         if spot.site.ends_chain && cursor.get(isa.fp, &mut self.memory) == Ok(0) {
             return Err(End::Root);
         }
-        self.unverified |= matches!(spot.place, Place::MissingFile);
+        self.unverified |= matches!(spot.region, Region::MissingFile);
         match framing {
             Framing::Bare(pushed) if cursor.interrupted || isa.link_register.is_none() => {
                 Offsets::bare(isa, pushed.into()).step(cursor, &mut self.memory)
@@ -45,7 +45,7 @@ impl<C: Code> Walk<'_, C> {
                 }
                 // No image calls generated code by its address, so such a record is another's.
                 let is_direct = record.is_some_and(|record| record.callee().is_some());
-                if is_direct && matches!(spot.place, Place::Generated) {
+                if is_direct && matches!(spot.region, Region::Generated) {
                     return Err(End::Cut(Truncation::NoUnwindInfo));
                 }
                 self.step_by_record(cursor)

@@ -1,7 +1,7 @@
 //! The walk from frame to frame, and its cache of addresses.
 
 use crate::{
-    Code, End, MAX_DEPTH, Module, Place, Stack, Thread, Truncation,
+    Code, End, MAX_DEPTH, Module, Region, Stack, Thread, Truncation,
     cursor::Cursor,
     module::{Arrival, Site},
     rule::{self, Rule},
@@ -29,14 +29,14 @@ pub struct Unwinder<F> {
 pub(crate) struct Spot<F> {
     pub address: CodeAddress,
     pub site: Rc<Site>,
-    pub place: Place,
+    pub region: Region,
     frame: Cell<Option<F>>,
 }
 
 impl<F> Spot<F> {
     pub fn module(&self) -> Option<(&Module, u64)> {
-        match &self.place {
-            Place::Module { module, bias } => Some((module, *bias)),
+        match &self.region {
+            Region::Module { module, bias } => Some((module, *bias)),
             _ => None,
         }
     }
@@ -236,7 +236,7 @@ impl<C: Code> Walk<'_, C> {
         let address = CodeAddress::Return((isa.clean_code_address)(word));
         // Most words are not code, and would only crowd the cache.
         let known = self.spots.contains_key(&self.key(address));
-        if !known && matches!(self.place(address), Place::Unmapped) {
+        if !known && matches!(self.region(address), Region::Unmapped) {
             return None;
         }
         let spot = self.spot(isa_of(isa, word), address);
@@ -259,40 +259,40 @@ impl<C: Code> Walk<'_, C> {
         }
     }
 
-    fn place(&mut self, address: CodeAddress) -> Place {
-        match self.code.place(address.lookup()) {
+    fn region(&mut self, address: CodeAddress) -> Region {
+        match self.code.region(address.lookup()) {
             // A handler can return to a trampoline's first byte.
-            Place::Unmapped => match self.code.place(address.value()) {
-                trampoline @ Place::SignalTrampoline { .. } => trampoline,
-                _ => Place::Unmapped,
+            Region::Unmapped => match self.code.region(address.value()) {
+                trampoline @ Region::SignalTrampoline { .. } => trampoline,
+                _ => Region::Unmapped,
             },
-            place => place,
+            region => region,
         }
     }
 
     #[cold]
     fn new_spot(&mut self, isa: &'static Isa, address: CodeAddress) -> Rc<Spot<C::Frame>> {
-        let place = self.place(address);
+        let region = self.region(address);
         let unseen = |rule, arrival| Rc::new(Site::unseen(rule, arrival));
-        let site = match (&place, address) {
-            (Place::Module { module, bias }, CodeAddress::Exact(value)) => {
+        let site = match (&region, address) {
+            (Region::Module { module, bias }, CodeAddress::Exact(value)) => {
                 module.site(isa, CodeAddress::Exact(value.wrapping_sub(*bias)))
             }
-            (Place::Module { module, bias }, CodeAddress::Return(value)) => {
+            (Region::Module { module, bias }, CodeAddress::Return(value)) => {
                 module.site(isa, CodeAddress::Return(value.wrapping_sub(*bias)))
             }
-            (Place::SignalTrampoline { start }, _) => {
+            (Region::SignalTrampoline { start }, _) => {
                 let offset = address.value().wrapping_sub(*start);
                 unseen(Rule::signal(&isa.signal_trampoline, offset), Arrival::Unchecked)
             }
-            (Place::Generated | Place::MissingFile, _) => {
+            (Region::Generated | Region::MissingFile, _) => {
                 unseen(Rule::NoTable(Framing::Unknown), Arrival::Unchecked)
             }
-            (Place::Unmapped, _) => {
+            (Region::Unmapped, _) => {
                 unseen(Rule::End(End::Cut(Truncation::BadFrame)), Arrival::Never)
             }
         };
-        let spot = Rc::new(Spot { address, site, place, frame: Cell::new(None) });
+        let spot = Rc::new(Spot { address, site, region, frame: Cell::new(None) });
         self.spots.insert(self.key(address), Rc::clone(&spot));
         spot
     }

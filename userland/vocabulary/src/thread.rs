@@ -33,6 +33,8 @@ named_enum! {
         DepthLimit = "depth-limit",
         /// The thread's user registers could not be read, so there are no user frames at all.
         NoUserState = "no-user-state",
+        /// The thread ran, but no timer fired in it, so there are no frames at all.
+        NoTick = "no-tick",
     }
 }
 

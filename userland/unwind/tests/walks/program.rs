@@ -2,7 +2,7 @@
 
 use sample_arch::{CodeAddress, Isa, Registers};
 use sample_unwind::{
-    Code, End, GoFrame, Image, Instructions, Module, Place, Section, Stack, Thread, Unwinder,
+    Code, End, GoFrame, Image, Instructions, Module, Region, Section, Stack, Thread, Unwinder,
 };
 use std::{ops::Range, rc::Rc};
 
@@ -231,13 +231,13 @@ impl Code for Mapped<'_> {
         0
     }
 
-    fn place(&mut self, address: u64) -> Place {
+    fn region(&mut self, address: u64) -> Region {
         match address & !0xfff {
-            TRAMPOLINE => Place::SignalTrampoline { start: TRAMPOLINE },
-            JIT => Place::Generated,
-            MISSING_FILE => Place::MissingFile,
-            _ if self.0.slot(address.wrapping_sub(BIAS)).is_none() => Place::Unmapped,
-            _ => Place::Module { module: Rc::clone(&self.1), bias: BIAS },
+            TRAMPOLINE => Region::SignalTrampoline { start: TRAMPOLINE },
+            JIT => Region::Generated,
+            MISSING_FILE => Region::MissingFile,
+            _ if self.0.slot(address.wrapping_sub(BIAS)).is_none() => Region::Unmapped,
+            _ => Region::Module { module: Rc::clone(&self.1), bias: BIAS },
         }
     }
 

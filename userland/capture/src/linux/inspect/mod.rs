@@ -11,7 +11,7 @@ mod pipes;
 mod survey;
 mod thread;
 
-pub use survey::{Place, Survey};
+pub use survey::{FileView, Survey};
 pub use thread::{Description, Finding, Look, Recheck};
 
 use super::{host, procfs::Task};

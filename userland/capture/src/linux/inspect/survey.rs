@@ -16,7 +16,7 @@ use std::{
 
 /// How a process's view of files differs from ours.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct FileView {
     pub has_own_mounts: bool,
     /// Our path for its root folder, if that is not ours.
     pub chroot: Option<PathBuf>,
@@ -34,7 +34,7 @@ pub struct Survey {
     /// The id by which it knows itself.
     pub inner_pid: u32,
     pub is_kernel: bool,
-    pub place: Place,
+    pub view: FileView,
     pub executable: Option<PathBuf>,
     pub code: Option<Vec<CodeMapping>>,
 }
@@ -75,9 +75,9 @@ impl Inspector {
         let link = |name: &str| fs::read_link(task.path(name)).ok();
         match (link("root"), link("ns/mnt")) {
             (Some(root), Some(mounts)) => {
-                survey.place.has_own_mounts =
+                survey.view.has_own_mounts =
                     fs::read_link("/proc/self/ns/mnt").ok() != Some(mounts);
-                survey.place.chroot = Some(root).filter(|root| root != Path::new("/"));
+                survey.view.chroot = Some(root).filter(|root| root != Path::new("/"));
             }
             _ if is_whole => {}
             _ => return None,

@@ -3,7 +3,7 @@
 use crate::{
     AddressSpace, Backing, MappedFile, Mapping, Process, ProcessKey,
     linux::{
-        inspect::{Place, Survey},
+        inspect::{FileView, Survey},
         procfs::{CodeMapping, Origin},
     },
 };
@@ -31,7 +31,7 @@ pub struct Program {
     pub up_to_date: bool,
     /// Whether `mappings` is complete. If not, a sample cannot be trusted to resolve rightly.
     pub maps_known: bool,
-    place: Place,
+    view: FileView,
     /// With the time at which each was mapped. They do not overlap.
     mappings: Vec<(CodeMapping, u64)>,
     space: Option<Arc<AddressSpace>>,
@@ -55,7 +55,7 @@ impl Program {
             announced: false,
             up_to_date: false,
             maps_known: false,
-            place: Place::default(),
+            view: FileView::default(),
             mappings: Vec::new(),
             space: None,
         }
@@ -67,7 +67,7 @@ impl Program {
         child.process.path.clone_from(&self.process.path);
         child.process.is_kernel = self.process.is_kernel;
         child.maps_known = self.maps_known;
-        child.place.clone_from(&self.place);
+        child.view.clone_from(&self.view);
         child.mappings.clone_from(&self.mappings);
         child
     }
@@ -77,12 +77,12 @@ impl Program {
         let mut next = Self::new(key, self.process.pid, self.process.parent);
         next.process.name = name.to_vec();
         next.maps_known = true;
-        next.place.clone_from(&self.place);
+        next.view.clone_from(&self.view);
         next
     }
 
     pub fn is_contained(&self) -> bool {
-        self.place != Place::default()
+        self.view != FileView::default()
     }
 
     pub fn map(&mut self, new: CodeMapping, time: u64) {
@@ -130,8 +130,8 @@ impl Program {
             self.process.parent = survey.parent;
             self.process.is_kernel = survey.is_kernel;
         }
-        if self.place != survey.place {
-            self.place = survey.place;
+        if self.view != survey.view {
+            self.view = survey.view;
             self.space = None;
         }
         let map = format!("tmp/perf-{}.map", survey.inner_pid);
@@ -198,7 +198,7 @@ impl Program {
             candidates.reverse();
         }
         // These serve once a short-lived process has gone.
-        candidates.extend(self.place.chroot.iter().map(|root| root.join(inside)));
+        candidates.extend(self.view.chroot.iter().map(|root| root.join(inside)));
         candidates.push(under_root_of(parent));
         // These serve once the file has been deleted. The last needs root.
         if self.process.path.as_deref() == Some(path) {
