@@ -1,15 +1,15 @@
 //! Files that are opened and read in workers.
 
 use crate::{
-    Error, Guard, Job, Metadata, Volume,
+    Channel, Error, Guard, Job, Metadata, Volume,
     hangs::{Hangs, blame},
-    jobs, mounts,
+    jobs, lock, mounts,
 };
 use std::{
     ops::Range,
     os::fd::RawFd,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -27,7 +27,7 @@ struct State {
     /// Holds the open files, some of which can no longer be reached by any path.
     keeper: Guard,
     hangs: Hangs,
-    /// Dropped files. They wait for the next open, because a close can hang too.
+    /// Dropped files. They wait to be closed, because a close can hang too.
     unclosed: Vec<Handle>,
 }
 
@@ -61,6 +61,11 @@ impl FileSystem {
         let (handle, metadata) = lock(&self.0).open(path, volume)?;
         Ok(File { system: self.clone(), metadata, handle: Mutex::new(handle) })
     }
+
+    /// Closes the files that have been dropped, so that they block no unmount.
+    pub fn close_dropped(&self) {
+        lock(&self.0).close_dropped();
+    }
 }
 
 impl State {
@@ -69,7 +74,9 @@ impl State {
         self.close_dropped();
         let (descriptor, metadata) =
             self.attempt(path, volume, |state| match jobs::open(&mut state.keeper, path) {
-                Err(Error::Io(error)) if error.raw_os_error() == Some(libc::EMFILE) => {
+                Err(Error::Io(error))
+                    if error.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) =>
+                {
                     state.keeper.abandon();
                     jobs::open(&mut state.keeper, path)
                 }
@@ -80,11 +87,12 @@ impl State {
     }
 
     fn close_dropped(&mut self) {
-        while let Some(file) = self.unclosed.pop() {
+        for file in std::mem::take(&mut self.unclosed) {
             if file.generation == self.keeper.generation {
                 let close = |state: &mut Self| jobs::close(&mut state.keeper, file.descriptor);
-                // A file that cannot be closed now goes with the worker.
-                let _ = self.attempt(&file.path, &file.device, close);
+                if self.attempt(&file.path, &file.device, close).is_err() {
+                    self.unclosed.push(file);
+                }
             }
         }
     }
@@ -101,10 +109,14 @@ impl State {
         }
         let result = work(self);
         if let Err(Error::TimedOut) = result {
-            let blamed = blame(path, volume, &mounts::list(&mut self.scout));
-            self.hangs.record(blamed, self.scout.deadline, Instant::now());
+            self.note_hang(path, volume);
         }
         result
+    }
+
+    fn note_hang(&mut self, path: &Path, volume: &Volume) {
+        let blamed = blame(path, volume, &mounts::list(&mut self.scout));
+        self.hangs.record(blamed, self.scout.deadline, Instant::now());
     }
 }
 
@@ -148,6 +160,29 @@ impl File {
         pieces(0..self.metadata.size)
             .map(|piece| self.read_piece(piece, Some(self.metadata), Some(digest)))
             .collect()
+    }
+
+    /// Sends its descriptor to the worker at the other end of `channel`, as an empty message.
+    /// This process never holds it, since a close can hang.
+    pub fn lend(&self, channel: &Channel) -> Result<(), Error> {
+        self.in_keeper(|keeper, descriptor| jobs::lend(keeper, descriptor, channel))
+    }
+
+    /// Fails if it has been written since it was opened, or its file system does not answer.
+    pub fn check(&self) -> Result<(), Error> {
+        self.read_piece((0, 0), Some(self.metadata), None).map(drop)
+    }
+
+    /// Whether its file system has hung lately. This asks nothing of it.
+    pub fn is_hung(&self) -> bool {
+        let handle = lock(&self.handle);
+        lock(&self.system.0).hangs.cover(&handle.path, &handle.device, Instant::now())
+    }
+
+    /// Takes note that a worker to which it was lent has hung on it.
+    pub fn note_hang(&self) {
+        let handle = lock(&self.handle);
+        lock(&self.system.0).note_hang(&handle.path, &handle.device);
     }
 
     /// What [`crate::listed_inode`] gives for this file.
@@ -198,8 +233,4 @@ impl Drop for File {
 fn pieces(range: Range<u64>) -> impl Iterator<Item = (u64, u64)> {
     let end = range.end;
     range.step_by(PIECE as usize).map(move |offset| (offset, PIECE.min(end - offset)))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

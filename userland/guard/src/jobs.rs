@@ -1,12 +1,12 @@
 //! File calls as jobs. A reply ends with an errno, which is 0 on success.
 
-use crate::{Error, Guard, Job, Metadata};
+use crate::{Channel, Error, Guard, Job, Metadata};
 use std::{
     ffi::OsStr,
     fs, io,
     mem::{self, ManuallyDrop},
     os::{
-        fd::{FromRawFd, IntoRawFd, RawFd},
+        fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, RawFd},
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::Path,
@@ -99,6 +99,20 @@ pub fn listed_inode(guard: &mut Guard, descriptor: RawFd) -> Result<Option<(u64,
     Ok(<[u64; 2]>::read_from_bytes(&reply).ok().map(Into::into))
 }
 
+pub fn lend(guard: &mut Guard, descriptor: RawFd, borrower: &Channel) -> Result<(), Error> {
+    outcome(guard.exchange(descriptor.as_bytes(), Some(borrower.as_fd()))?).map(drop)
+}
+
+pub fn lend_in_worker(request: &[u8], borrower: &Channel) -> Vec<u8> {
+    reply(|| {
+        let descriptor =
+            RawFd::read_from_bytes(request).map_err(|_| io::ErrorKind::InvalidInput)?;
+        // SAFETY: `open` left this descriptor open in this worker, and it is not closed here.
+        let sent = borrower.send_with(&[], Some(unsafe { BorrowedFd::borrow_raw(descriptor) }));
+        sent.map(|()| Vec::new()).map_err(|_| rustix::io::Errno::PIPE.into())
+    })
+}
+
 pub fn close(guard: &mut Guard, descriptor: RawFd) -> Result<(), Error> {
     let job: Job = |request| {
         if let Ok(descriptor) = RawFd::read_from_bytes(request) {
@@ -120,7 +134,10 @@ fn reply(work: impl FnOnce() -> io::Result<Vec<u8>>) -> Vec<u8> {
 }
 
 fn call(guard: &mut Guard, job: Job, request: &[u8]) -> Result<Vec<u8>, Error> {
-    let mut reply = guard.call(job, request)?;
+    outcome(guard.call(job, request)?)
+}
+
+fn outcome(mut reply: Vec<u8>) -> Result<Vec<u8>, Error> {
     let (bytes, errno) = reply.split_last_chunk().ok_or(Error::WorkerDied)?;
     match i32::from_ne_bytes(*errno) {
         0 => reply.truncate(bytes.len()),

@@ -19,6 +19,8 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod channel;
+mod confine;
 mod files;
 mod hangs;
 mod jobs;
@@ -27,13 +29,21 @@ mod mounts;
 mod regular;
 mod worker;
 
+pub use channel::{Channel, MAX_MESSAGE_BYTES};
+pub use confine::{MappedBytes, confine};
 pub use files::{File, FileSystem};
 pub use hangs::Volume;
 pub use mapped::listed_inode;
 pub use regular::{Metadata, open_regular};
+pub use worker::{Worker, stuck_workers};
 
-use std::time::Duration;
-use worker::Worker;
+use std::{
+    mem,
+    os::fd::BorrowedFd,
+    ptr,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 /// Longer than a busy disk takes, and short enough to wait out once for each dead mount.
 pub const DEFAULT_DEADLINE: Duration = Duration::from_secs(3);
@@ -81,15 +91,44 @@ impl Guard {
 
     /// Runs `job` on `request`. After a failure, the next call gets a new worker.
     pub fn call(&mut self, job: Job, request: &[u8]) -> Result<Vec<u8>, Error> {
-        let worker = match &mut self.worker {
+        self.exchange(&[&(job as usize).to_ne_bytes(), request].concat(), None)
+    }
+
+    fn exchange(&mut self, request: &[u8], lent: Option<BorrowedFd>) -> Result<Vec<u8>, Error> {
+        let Worker { channel, .. } = match &mut self.worker {
             Some(worker) => worker,
-            none => none.insert(Worker::start()?),
+            none => none.insert(Worker::start(self.deadline, serve)?),
         };
-        worker.call(job, request, self.deadline).inspect_err(|_| self.abandon())
+        let reply = channel.send_with(request, lent).and_then(|()| channel.receive());
+        reply.map(|(bytes, _)| bytes).inspect_err(|_| self.abandon())
     }
 
     fn abandon(&mut self) {
         self.worker = None;
         self.generation += 1;
     }
+}
+
+/// A request is a job's address and its bytes, unless it brings a socket to lend a file through.
+fn serve(channel: Channel) {
+    while let Ok((request, socket)) = channel.receive() {
+        let reply = match (socket, request.split_first_chunk()) {
+            (Some(socket), _) => jobs::lend_in_worker(&request, &Channel::patient(socket)),
+            (None, Some((&job, request))) => {
+                let job = ptr::with_exposed_provenance(usize::from_ne_bytes(job));
+                // SAFETY: only `Guard::call` sends such a request. It has the address of a `Job`,
+                // and this process is a fork of the sender, with its code at the same addresses.
+                unsafe { mem::transmute::<*const (), Job>(job)(request) }
+            }
+            (None, None) => return,
+        };
+        if channel.send(&reply).is_err() {
+            return;
+        }
+    }
+}
+
+/// No lock here guards anything that a panic could leave half done.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

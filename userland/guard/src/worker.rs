@@ -1,124 +1,62 @@
-//! A forked process that runs jobs, and the socket that leads to it.
-//!
-//! A request is the job's address, a length and that many bytes. A reply is a length and bytes.
+//! A forked process that holds nothing of its parent's but one socket.
 
-use crate::{Error, Job};
+use crate::{Channel, lock};
+use nix::{
+    sys::signal::{SigSet, SigmaskHow},
+    unistd::{ForkResult, fork},
+};
+use rustix::process::{self, Pid, Resource, Signal, WaitOptions};
 use std::{
-    io::{self, BufReader, BufWriter, ErrorKind, Read, Write},
-    mem::{self, MaybeUninit},
-    os::{
-        fd::{AsRawFd, FromRawFd, RawFd},
-        unix::net::UnixStream,
-    },
-    ptr,
-    sync::{Mutex, PoisonError},
+    ffi::CString,
+    fs::File,
+    io,
+    mem::ManuallyDrop,
+    os::fd::{AsRawFd, OwnedFd, RawFd},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Mutex,
+    thread,
     time::{Duration, Instant},
 };
 
 /// The worker's end of the socket: the only descriptor that it keeps.
 const WORKER_SOCKET: RawFd = 3;
-/// FreeBSD's default would cost a context switch for every few pages of a reply.
-const SOCKET_BUFFER: libc::c_int = 256 * 1024;
-/// A reply of up to this size crosses with its length, in one write and one read.
-const SMALL_REPLY: usize = 8 * 1024;
+/// A killed process that takes longer than this to exit is in a wait that no signal ends.
+const EXIT_TIME: Duration = Duration::from_secs(1);
 
-/// Workers that were killed but have not been seen to exit.
-static UNREAPED: Mutex<Vec<libc::pid_t>> = Mutex::new(Vec::new());
+/// Workers that were killed but have not been seen to exit, and when.
+static UNREAPED: Mutex<Vec<(Pid, Instant)>> = Mutex::new(Vec::new());
 
 /// A child process. Dropping this kills it, and never waits for it.
 #[derive(Debug)]
 pub struct Worker {
-    pid: libc::pid_t,
-    socket: UnixStream,
+    pid: Pid,
+    /// The way to it.
+    pub channel: Channel,
 }
 
 impl Worker {
-    pub fn start() -> io::Result<Self> {
+    /// Forks a process that runs `serve`, under the rules of a [`Job`](crate::Job).
+    ///
+    /// It keeps every signal blocked, so that it runs none of the parent's handlers and outlives
+    /// the Ctrl-C after which the parent still needs it.
+    pub fn start(deadline: Duration, serve: impl FnOnce(Channel)) -> io::Result<Self> {
         reap();
-        let (ours, theirs) = UnixStream::pair()?;
-        enlarge_buffer(&ours, libc::SO_RCVBUF);
-        enlarge_buffer(&theirs, libc::SO_SNDBUF);
-        ours.set_nonblocking(true)?;
-        match fork_with_signals_blocked()? {
-            0 => become_worker(theirs.as_raw_fd()),
-            pid => Ok(Self { pid, socket: ours }),
-        }
+        let (channel, theirs) = Channel::pair(deadline)?;
+        let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        // SAFETY: the child has only this thread, and takes no lock but the allocator's, which
+        // the C library leaves usable after a fork.
+        let child = unsafe { fork() }.map(|forked| match forked {
+            ForkResult::Parent { child } => Pid::from_raw(child.as_raw()),
+            ForkResult::Child => become_worker(theirs, serve),
+        });
+        before.thread_set_mask()?;
+        Ok(Self { pid: child?.ok_or(io::ErrorKind::InvalidData)?, channel })
     }
 
-    /// After an error the socket is out of step, and the worker must be dropped.
-    pub fn call(&self, job: Job, request: &[u8], deadline: Duration) -> Result<Vec<u8>, Error> {
-        let header = [job as usize, request.len()].map(usize::to_ne_bytes);
-        self.send(&[header.as_flattened(), request].concat(), deadline)?;
-        self.wait_for(libc::POLLIN, deadline)?;
-        let mut start = Vec::with_capacity(SMALL_REPLY);
-        self.receive(&mut start, size_of::<usize>(), deadline)?;
-        let (length, start) = start.split_first_chunk().ok_or(Error::WorkerDied)?;
-        let length = usize::from_ne_bytes(*length);
-        let mut reply = Vec::with_capacity(length);
-        reply.extend_from_slice(start);
-        self.receive(&mut reply, length, deadline)?;
-        Ok(reply)
-    }
-
-    fn send(&self, mut bytes: &[u8], deadline: Duration) -> Result<(), Error> {
-        while !bytes.is_empty() {
-            let socket = self.socket.as_raw_fd();
-            // SAFETY: the pointer and the length are those of a live slice.
-            let sent = unsafe {
-                libc::send(socket, bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL)
-            };
-            match usize::try_from(sent) {
-                Ok(sent) => bytes = &bytes[sent..],
-                Err(_) => self.recover(io::Error::last_os_error(), libc::POLLOUT, deadline)?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Fills the spare room of `bytes` until it holds at least `least`.
-    fn receive(&self, bytes: &mut Vec<u8>, least: usize, deadline: Duration) -> Result<(), Error> {
-        while bytes.len() < least {
-            let (socket, room) = (self.socket.as_raw_fd(), bytes.spare_capacity_mut());
-            // SAFETY: the pointer and the length are those of a live slice, which is only written.
-            let received = unsafe { libc::recv(socket, room.as_mut_ptr().cast(), room.len(), 0) };
-            match usize::try_from(received) {
-                Ok(0) => return Err(Error::WorkerDied),
-                // SAFETY: the kernel has filled that much of the room.
-                Ok(received) => unsafe { bytes.set_len(bytes.len() + received) },
-                Err(_) => self.recover(io::Error::last_os_error(), libc::POLLIN, deadline)?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns once the transfer that failed with `error` is worth another try.
-    fn recover(&self, error: io::Error, events: i16, deadline: Duration) -> Result<(), Error> {
-        match error.kind() {
-            ErrorKind::Interrupted => Ok(()),
-            ErrorKind::WouldBlock => self.wait_for(events, deadline),
-            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Err(Error::WorkerDied),
-            _ => Err(error.into()),
-        }
-    }
-
-    fn wait_for(&self, events: i16, deadline: Duration) -> Result<(), Error> {
-        let began = Instant::now();
-        loop {
-            let left = deadline.saturating_sub(began.elapsed());
-            let timeout = i32::try_from(left.as_micros().div_ceil(1000)).unwrap_or(i32::MAX);
-            let mut wanted = libc::pollfd { fd: self.socket.as_raw_fd(), events, revents: 0 };
-            // SAFETY: `wanted` is one valid entry.
-            match unsafe { libc::poll(&mut wanted, 1, timeout) } {
-                0 => return Err(Error::TimedOut),
-                1 => return Ok(()),
-                _ => {
-                    let error = io::Error::last_os_error();
-                    if error.kind() != ErrorKind::Interrupted {
-                        return Err(error.into());
-                    }
-                }
-            }
-        }
+    /// The CPU time that it has used. A slow worker's grows, and a hung one's does not.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        let pid = nix::unistd::Pid::from_raw(self.pid.as_raw_pid());
+        Some(nix::time::clock_getcpuclockid(pid).ok()?.now().ok()?.into())
     }
 }
 
@@ -126,85 +64,72 @@ impl Drop for Worker {
     fn drop(&mut self) {
         // A child keeps its pid until it is reaped, so the signal cannot reach a stranger.
         if is_running(self.pid) {
-            // SAFETY: kill takes no pointers.
-            unsafe { libc::kill(self.pid, libc::SIGKILL) };
-            UNREAPED.lock().unwrap_or_else(PoisonError::into_inner).push(self.pid);
+            let _ = process::kill_process(self.pid, Signal::KILL);
+            lock(&UNREAPED).push((self.pid, Instant::now()));
         }
         reap();
     }
 }
 
-/// Reaps the child if it has exited.
-fn is_running(pid: libc::pid_t) -> bool {
-    // SAFETY: the status pointer may be null.
-    unsafe { libc::waitpid(pid, ptr::null_mut(), libc::WNOHANG) == 0 }
-}
-
-fn reap() {
-    UNREAPED.lock().unwrap_or_else(PoisonError::into_inner).retain(|&pid| is_running(pid));
-}
-
-/// A refusal only costs speed.
-fn enlarge_buffer(socket: &UnixStream, option: libc::c_int) {
-    let size = SOCKET_BUFFER;
-    let length = size_of_val(&size) as libc::socklen_t;
-    // SAFETY: both options take an int, and `length` is its size.
-    unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_SOCKET,
-            option,
-            (&raw const size).cast(),
-            length,
-        )
-    };
-}
-
-/// The child keeps every signal blocked, so that it runs none of the parent's handlers and
-/// outlives the Ctrl-C after which the parent still needs it.
-fn fork_with_signals_blocked() -> io::Result<libc::pid_t> {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled before it is read. The child has only this thread, and takes no
-    // lock but the allocator's, which the C library leaves usable after a fork.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let pid = libc::fork();
-        let error = io::Error::last_os_error();
-        if pid != 0 {
-            libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+/// The pids of the dropped workers that cannot exit until their file system answers. Each is
+/// given a second from when it was dropped.
+pub fn stuck_workers() -> Vec<u32> {
+    loop {
+        let left = reap();
+        if left.iter().all(|(_, killed)| killed.elapsed() >= EXIT_TIME) {
+            return left.iter().map(|(pid, _)| pid.as_raw_pid().unsigned_abs()).collect();
         }
-        if pid < 0 { Err(error) } else { Ok(pid) }
+        thread::sleep(Duration::from_millis(2));
     }
 }
 
-fn become_worker(socket: RawFd) -> ! {
+/// Reaps the child if it has exited.
+fn is_running(pid: Pid) -> bool {
+    matches!(process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(None))
+}
+
+/// Gives those that are left.
+fn reap() -> Vec<(Pid, Instant)> {
+    let mut unreaped = lock(&UNREAPED);
+    unreaped.retain(|&(pid, _)| is_running(pid));
+    unreaped.clone()
+}
+
+fn become_worker(socket: OwnedFd, serve: impl FnOnce(Channel)) -> ! {
     // A panic must not unwind into the copy of the parent's frames and run their destructors.
-    let _ = std::panic::catch_unwind(|| serve(keep_only(socket)?));
+    let _ = catch_unwind(AssertUnwindSafe(|| {
+        set_thread_name(sample_vocabulary::WORKER_THREAD);
+        keep_only(socket).map(|socket| serve(Channel::patient(socket)))
+    }));
     // SAFETY: _exit takes no pointers, and runs none of the parent's exit handlers.
     unsafe { libc::_exit(0) }
 }
 
+fn set_thread_name(name: &str) {
+    let name = CString::new(name).unwrap_or_default();
+    // SAFETY: the thread is this one, and the name ends in NUL.
+    unsafe { libc::pthread_setname_np(libc::pthread_self(), name.as_ptr()) };
+}
+
 /// Closes every inherited descriptor, so that a hung worker holds no pipe or device open.
-fn keep_only(socket: RawFd) -> io::Result<UnixStream> {
+fn keep_only(socket: OwnedFd) -> io::Result<OwnedFd> {
     // SAFETY: the owners of the other descriptors are the parent's values, which this process
-    // never uses or drops. The path ends in NUL, and `limit` is a valid place to write.
-    unsafe {
-        if libc::dup2(socket, WORKER_SOCKET) < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        close_from(WORKER_SOCKET + 1);
-        for standard in 0..WORKER_SOCKET {
-            libc::close(standard);
-            libc::open(c"/dev/null".as_ptr(), libc::O_RDWR);
-        }
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max;
-            libc::setrlimit(libc::RLIMIT_NOFILE, &limit);
-        }
-        Ok(UnixStream::from_raw_fd(WORKER_SOCKET))
+    // never uses or drops.
+    let socket = unsafe {
+        let socket = nix::unistd::dup2_raw(&*ManuallyDrop::new(socket), WORKER_SOCKET)?;
+        close_from(socket.as_raw_fd() + 1);
+        socket
+    };
+    for standard in 0..WORKER_SOCKET {
+        // The new descriptor is the lowest that is free, and stays open.
+        let _ = nix::unistd::close(standard);
+        let _ = File::options().read(true).write(true).open("/dev/null").map(ManuallyDrop::new);
     }
+    let mut limit = process::getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // The limit that it has inherited serves all but the largest runs.
+    let _ = process::setrlimit(Resource::Nofile, limit);
+    Ok(socket)
 }
 
 /// # Safety
@@ -218,29 +143,8 @@ unsafe fn close_from(first: RawFd) {
         #[cfg(not(target_os = "freebsd"))]
         if libc::syscall(libc::SYS_close_range, first, libc::c_uint::MAX, 0) != 0 {
             // Linux before 5.9.
-            for descriptor in first..libc::sysconf(libc::_SC_OPEN_MAX).clamp(1024, 1 << 20) as RawFd
-            {
-                libc::close(descriptor);
-            }
+            let count = process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+            (first..count.min(1 << 20) as RawFd).for_each(|descriptor| _ = libc::close(descriptor));
         }
-    }
-}
-
-fn serve(socket: UnixStream) -> io::Result<()> {
-    let mut requests = BufReader::new(&socket);
-    let mut replies = BufWriter::with_capacity(SMALL_REPLY, &socket);
-    loop {
-        let mut header = [[0; size_of::<usize>()]; 2];
-        requests.read_exact(header.as_flattened_mut())?;
-        let [job, length] = header.map(usize::from_ne_bytes);
-        let mut request = vec![0; length];
-        requests.read_exact(&mut request)?;
-        // SAFETY: only `Worker::call` writes to this socket. It sends the address of a `Job`,
-        // and this process is a fork of the sender, with the same code at the same addresses.
-        let job = unsafe { mem::transmute::<*const (), Job>(ptr::with_exposed_provenance(job)) };
-        let reply = job(&request);
-        replies.write_all(&reply.len().to_ne_bytes())?;
-        replies.write_all(&reply)?;
-        replies.flush()?;
     }
 }

@@ -2,6 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The name of the one thread of each of `sample`'s worker processes. They take the waits for
+/// stuck storage that `sample` itself must not, so their waits are no findings.
+pub const WORKER_THREAD: &str = "sample-worker";
+
 named_enum! {
     /// What a CPU was doing.
     CpuMode {
