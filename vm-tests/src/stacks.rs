@@ -64,11 +64,12 @@ impl Stack {
         self.truncated.is_none() && !self.user.is_empty()
     }
 
-    /// Whether the thread waited for a CPU, and ran again before its stack could be read. Only
-    /// Linux has such samples, since it cannot keep a thread from running.
+    /// Whether the thread ended before a tick, or waited for a CPU and ran again before its stack
+    /// could be read. Only Linux has such samples, since it cannot keep a thread from running.
     pub fn was_outrun(&self) -> bool {
         let bare = self.truncated.is_some() && self.user.len() <= 1;
-        cfg!(target_os = "linux") && self.state == "runnable" && bare
+        let no_tick = self.truncated.as_deref() == Some("no-tick");
+        cfg!(target_os = "linux") && (no_tick || (self.state == "runnable" && bare))
     }
 
     /// The outermost user frame of a function.

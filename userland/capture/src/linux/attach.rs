@@ -20,10 +20,17 @@ pub struct Attached {
     pub tasks: Vec<Task>,
     /// Whether the whole system was asked for, but only the user's own processes can be had.
     pub own_only: bool,
+    /// Whether the events are those of whole CPUs.
+    pub watches_cpus: bool,
 }
 
 pub fn attach(session: &mut Session, target: &Target, any_cpu: u32) -> Result<Attached, Error> {
-    let mut attacher = Attacher { session, limit: host::raise_descriptor_limit(), subjects: 0 };
+    let mut attacher = Attacher {
+        session,
+        limit: host::raise_descriptor_limit(),
+        subjects: 0,
+        watches_cpus: false,
+    };
     let own_only = *target == Target::System && !Abilities::may_watch(any_cpu);
     let (scope, tasks) = match target {
         &Target::Command(pid) => {
@@ -59,7 +66,7 @@ pub fn attach(session: &mut Session, target: &Target, any_cpu: u32) -> Result<At
             }
         }
     };
-    Ok(Attached { scope, tasks, own_only })
+    Ok(Attached { scope, tasks, own_only, watches_cpus: attacher.watches_cpus })
 }
 
 /// All threads that belong to a run of these processes, after records of births were lost.
@@ -108,6 +115,7 @@ struct Attacher<'a> {
     session: &'a mut Session,
     limit: usize,
     subjects: usize,
+    watches_cpus: bool,
 }
 
 impl Attacher<'_> {
@@ -124,6 +132,7 @@ impl Attacher<'_> {
         }
         self.session.attach(subject)?;
         self.subjects += 1;
+        self.watches_cpus |= subject == Subject::Cpu;
         Ok(())
     }
 

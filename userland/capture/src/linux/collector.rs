@@ -4,7 +4,9 @@
 //! read its memory. It holds no lock during a job, so another can take over from it.
 
 use super::{
-    attach, host,
+    attach,
+    haste::Haste,
+    host,
     inspect::{Common, Inspector, Job, Reach},
     outbox::Output,
     perf::{Record, Session},
@@ -13,8 +15,8 @@ use super::{
 };
 use crate::Error;
 use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::{
-    ptr,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     thread,
     time::{Duration, SystemTime},
@@ -158,14 +160,15 @@ impl Shared {
     }
 
     fn collect(&self, generation: u64) {
-        let collector = host::hasten_this_thread();
+        let tid = rustix::thread::gettid().as_raw_pid() as u32;
+        let (collector, mut haste) = (Task { pid: std::process::id(), tid }, Haste::new());
         let mut inspector = Inspector::new(self.common.clone());
         let mut state = self.lock();
-        let fds = state.session.iter().flat_map(Session::fds);
-        let mut fds: Vec<_> =
-            fds.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
+        let rings: Vec<_> = state.session.iter().flat_map(Session::fds).cloned().collect();
+        let mut fds: Vec<_> = rings.iter().map(|ring| PollFd::new(ring, PollFlags::IN)).collect();
         state.pump();
         while state.session.is_some() {
+            haste.pace();
             if let Some(job) = state.tracker.next_job() {
                 let reach = state.reach(job.pid());
                 state.busy = Some(Busy { job: job.clone(), since: host::now(), collector });
@@ -185,7 +188,7 @@ impl Shared {
             } else if !state.finish_if_done() {
                 let deadline = (!state.tracker.has_ended()).then(|| state.tracker.next_deadline());
                 drop(state);
-                sleep(&mut fds, deadline.unwrap_or(u64::MAX));
+                haste.rest(|| sleep(&mut fds, deadline.unwrap_or(u64::MAX)));
                 state = self.lock();
                 state.pump();
             }
@@ -208,6 +211,8 @@ impl State {
     /// Brings the tracker up to the present.
     fn pump(&mut self) {
         let Some(session) = &mut self.session else { return };
+        let copying = self.tracker.decide_copying(host::now());
+        copying.inspect(|&is_on| session.copy_stacks(is_on));
         // Whatever led to a record from before `now` was itself recorded before `now`, and so
         // is drained with it, whichever CPU it happened on.
         let now = host::now();
@@ -216,6 +221,17 @@ impl State {
         self.tracker.advance(now, self.records.drain(..ready));
         if self.tracker.has_ended() {
             return;
+        }
+        if copying == Some(true) {
+            self.tracker.read_ahead();
+        }
+        if let Some(is_on) = self.tracker.decide_copying(now) {
+            session.copy_stacks(is_on);
+            if is_on {
+                // Only after another drain is it known who has left without a copy.
+                self.pump();
+                return self.tracker.read_ahead();
+            }
         }
         if let Some(scope) = self.tracker.take_need_of_roster() {
             self.tracker.adopt(&attach::roster(scope, self.tracker.pids()));
@@ -266,10 +282,8 @@ impl State {
 }
 
 /// Sleeps until a ring wants draining, or until `deadline`.
-fn sleep(fds: &mut [libc::pollfd], deadline: u64) {
+fn sleep(fds: &mut [PollFd<'_>], deadline: u64) {
     let nanoseconds = deadline.saturating_sub(host::now()).min(LONGEST_SLEEP);
-    let timeout = libc::timespec { tv_sec: 0, tv_nsec: nanoseconds as _ };
-    // SAFETY: the pointers are valid for the count given. If the run has ended meanwhile and
-    // closed a descriptor, polling its number does no harm.
-    unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, &timeout, ptr::null()) };
+    // A signal only ends the sleep early.
+    let _ = poll(fds, Some(&Timespec { tv_sec: 0, tv_nsec: nanoseconds as _ }));
 }

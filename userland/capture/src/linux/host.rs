@@ -2,6 +2,10 @@
 
 use super::procfs::{self, Maps, Origin};
 use crate::{Error, KernelImage, System};
+use rustix::{
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+    time::{ClockId, clock_gettime},
+};
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
@@ -17,9 +21,7 @@ pub fn now() -> u64 {
         clock_offset(&offsets).unwrap_or(0)
     });
     let offset = *OFFSET;
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for writing.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    let time = clock_gettime(ClockId::Monotonic);
     (time.tv_sec * 1_000_000_000 + time.tv_nsec - offset) as u64
 }
 
@@ -28,11 +30,6 @@ fn clock_offset(offsets: &str) -> Option<i64> {
     let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;
     let mut numbers = line.split_whitespace().map(|number| number.parse::<i64>().ok());
     Some(numbers.next()?? * 1_000_000_000 + numbers.next()??)
-}
-
-pub fn page_size() -> usize {
-    // SAFETY: `sysconf` has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// Refuses a `/proc` whose process ids are not ours, as they would name the wrong processes.
@@ -78,47 +75,10 @@ pub fn allowed_cpus(task: procfs::Task) -> Option<Vec<u32>> {
 
 /// Raises the limit on open files as far as is allowed, and returns it.
 pub fn raise_descriptor_limit() -> usize {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: both calls are given a valid `rlimit`.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        let raised = libc::rlimit { rlim_cur: limit.rlim_max, ..limit };
-        if libc::setrlimit(libc::RLIMIT_NOFILE, &raised) == 0 {
-            limit = raised;
-        }
-    }
-    usize::try_from(limit.rlim_cur).unwrap_or(usize::MAX)
-}
-
-/// Asks for the calling thread to be run promptly when it wakes, and returns it. The later that
-/// it looks at a waiting thread, the likelier it is that the thread has woken.
-pub fn hasten_this_thread() -> procfs::Task {
-    /// The first version of the kernel's `struct sched_attr`.
-    #[repr(C)]
-    #[derive(Default)]
-    struct Attributes {
-        size: u32,
-        policy: u32,
-        flags: u64,
-        nice: i32,
-        priority: u32,
-        runtime: u64,
-        deadline: u64,
-        period: u64,
-    }
-    // SAFETY: neither call has preconditions.
-    let (tid, nice) =
-        unsafe { (libc::syscall(libc::SYS_gettid), libc::getpriority(libc::PRIO_PROCESS, 0)) };
-    // A user who has made sample nicer means it. A short slice needs no privilege.
-    for nice in [if nice > 0 { nice } else { -20 }, nice] {
-        let size = size_of::<Attributes>() as u32;
-        let attributes = Attributes { size, nice, runtime: 100_000, ..Attributes::default() };
-        // SAFETY: the kernel reads `size` bytes of `attributes`.
-        if unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) } == 0 {
-            break;
-        }
-    }
-    procfs::Task { pid: std::process::id(), tid: tid as u32 }
+    let limit = getrlimit(Resource::Nofile);
+    let raised = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let limit = if raised.is_ok() { limit.maximum } else { limit.current };
+    limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }
 
 /// The vdso of programs of our own width.

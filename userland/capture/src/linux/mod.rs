@@ -12,6 +12,7 @@
 
 mod attach;
 mod collector;
+mod haste;
 mod host;
 mod inspect;
 mod outbox;
@@ -76,7 +77,7 @@ pub fn start(config: &Config) -> Result<Box<dyn Source>, Error> {
     host::raise_descriptor_limit();
     let mut session = Session::new(abilities, &cpus, &timers, config.stack_bytes, &mut notices)?;
     let attached = attach::attach(&mut session, &config.target, first_cpu)?;
-    notices.extend(blind_spots(abilities.kernel, names_kernel, attached.own_only));
+    notices.extend(blind_spots(abilities.kernel, names_kernel, attached.own_only, config));
     if config.stack_bytes > Config::default().stack_bytes {
         notices.push(
             "Linux copies at most 64 KiB of a running thread's stack; more is copied only of \
@@ -95,6 +96,7 @@ pub fn start(config: &Config) -> Result<Box<dyn Source>, Error> {
         timer_of_event: session.timer_of_event(),
         has_probes: !config.probes.is_empty(),
         sees_kernel: abilities.kernel,
+        watches_cpus: attached.watches_cpus,
         vdso: host::own_vdso(),
     });
     notices.into_iter().for_each(|notice| tracker.notice(notice));
@@ -162,12 +164,18 @@ fn tick_cpu(target: &Target) -> Option<u32> {
 }
 
 /// The one line that says what this user cannot see.
-fn blind_spots(sees_kernel: bool, names_kernel: bool, own_only: bool) -> Option<String> {
+fn blind_spots(
+    sees_kernel: bool,
+    names_kernel: bool,
+    own_only: bool,
+    config: &Config,
+) -> Option<String> {
     let others = if own_only { "other users' processes, " } else { "" };
     if !sees_kernel {
+        let missed = if config.probes.is_empty() { "" } else { "; probes miss time in the kernel" };
         Some(format!(
             "not shown without root: {others}kernel frames, and the user stacks of threads that \
-             run in the kernel or wait for a CPU"
+             run in the kernel or wait for a CPU{missed}"
         ))
     } else if own_only {
         Some("not shown without root: other users' processes".into())

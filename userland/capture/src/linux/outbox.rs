@@ -96,6 +96,7 @@ impl Sight {
         let user = match &self.stacks.user {
             UserHalf::None => User::None,
             UserHalf::Unavailable => User::Unavailable,
+            UserHalf::Unsampled => User::Unsampled,
             // While exec builds the new program, the registers are still those of the old one.
             UserHalf::Copied(copy)
                 if copy.bytes.is_empty() && self.space.find(copy.registers.pc).is_none() =>

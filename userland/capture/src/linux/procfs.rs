@@ -1,6 +1,7 @@
 //! The formats of files in `/proc`.
 
 use crate::FileIdentity;
+use rustix::fs::makedev;
 use std::{
     ffi::OsStr,
     fs::{self, File},
@@ -179,7 +180,7 @@ impl Maps {
         }
         if access.contains('x') {
             let (offset, (major, minor)) = (hex(column()?)?, column()?.split_once(':')?);
-            let device = libc::makedev(hex(major)? as u32, hex(minor)? as u32);
+            let device = makedev(hex(major)? as u32, hex(minor)? as u32);
             let inode = Some((device, column()?.parse().ok()?));
             let name = columns.next().unwrap_or_default().trim_ascii_start();
             let identity = FileIdentity { inode, ..FileIdentity::default() };
@@ -216,7 +217,7 @@ mod tests {
         assert_eq!(maps.writable, [0x2000..0x3000, 0x3000..0x4000]);
         let origins: Vec<_> = maps.code.iter().map(|mapping| mapping.origin.clone()).collect();
         let identity =
-            FileIdentity { inode: Some((libc::makedev(0xfe, 1), 77)), ..FileIdentity::default() };
+            FileIdentity { inode: Some((makedev(0xfe, 1), 77)), ..FileIdentity::default() };
         let file = Origin::File { path: OsStr::from_bytes(b"/opt/a b\xff").into(), identity };
         assert_eq!(origins, [file, Origin::Anonymous, Origin::Vdso]);
         assert_eq!(maps.code[0].offset, 0x3000);

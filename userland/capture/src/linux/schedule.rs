@@ -11,6 +11,12 @@ pub struct Timer {
     pub cpu: Option<u32>,
 }
 
+impl Timer {
+    pub fn fires_on(self, cpu: u32) -> bool {
+        self.cpu.is_none_or(|only| only == cpu)
+    }
+}
+
 /// One timer for each probe, or the default sampler's.
 pub fn timers(config: &Config, tick_cpu: u32) -> Vec<Timer> {
     if config.probes.is_empty() {

@@ -2,6 +2,7 @@
 //! `cargo xtask linux-test` runs them in a guest.
 
 mod blockers;
+mod brief;
 mod containers;
 mod hangs;
 mod permissions;

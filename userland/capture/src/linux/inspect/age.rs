@@ -8,6 +8,7 @@ use crate::linux::{
     procfs::{self, Task},
 };
 use rustc_hash::FxHashMap;
+use rustix::thread::{CpuSet, sched_setaffinity};
 use std::{sync::mpsc, thread, time::Duration};
 
 /// How far each CPU's scheduler clock is behind the monotonic clock.
@@ -42,12 +43,9 @@ pub fn last_cpu(task: Task) -> Option<u32> {
 }
 
 fn lag_of(cpu: u32) -> Option<i64> {
-    let mut mask = vec![0_u64; cpu as usize / 64 + 1];
-    mask[cpu as usize / 64] = 1 << (cpu % 64);
-    // SAFETY: the size given is that of `mask`, which the call only reads.
-    if unsafe { libc::sched_setaffinity(0, size_of_val(&mask[..]), mask.as_ptr().cast()) } != 0 {
-        return None;
-    }
+    let mut only = CpuSet::new();
+    only.set(Some(cpu as usize).filter(|&cpu| cpu < CpuSet::MAX_CPU)?);
+    sched_setaffinity(None, &only).ok()?;
     // Being preempted between the two readings adds to a lag, so the least is the truest.
     let lag = |_| {
         // A sleep brings the time in the file up to date.

@@ -5,8 +5,11 @@
 
 mod age;
 mod blocker;
+mod call;
+mod futex;
 mod kallsyms;
 mod memory;
+mod owners;
 mod pipes;
 mod survey;
 mod thread;
@@ -14,7 +17,7 @@ mod thread;
 pub use survey::{FileView, Survey};
 pub use thread::{Description, Finding, Look, Recheck};
 
-use super::{host, procfs::Task};
+use super::{host, perf::Stacks, procfs::Task};
 use crate::{KernelImage, ProcessKey};
 use std::{
     ops::Range,
@@ -39,6 +42,8 @@ pub enum Job {
         range: Range<u64>,
     },
     Look(Look),
+    /// Copies the stack of a thread whose registers were saved, and no more.
+    Stack(Look),
     /// Finds kernel modules that have been loaded since the last time.
     Modules,
 }
@@ -49,7 +54,8 @@ impl Job {
         match self {
             Self::Prepare | Self::Modules => 0,
             Self::Survey { pid, .. } | Self::NarrowVdso { pid, .. } => *pid,
-            Self::Name { task } | Self::Look(Look { task, .. }) => task.pid,
+            Self::Name { task } => task.pid,
+            Self::Look(look) | Self::Stack(look) => look.task.pid,
         }
     }
 }
@@ -60,6 +66,7 @@ pub enum Answer {
     Survey(Survey),
     NarrowVdso(Arc<[u8]>),
     Thread { tid: u32, stamp: u64, finding: Finding },
+    Stack { tid: u32, stamp: u64, stacks: Arc<Stacks> },
     Modules(Vec<KernelImage>),
 }
 
@@ -129,6 +136,11 @@ impl Inspector {
                 Some(Answer::Thread { tid: look.task.tid, stamp: look.stamp, finding })
             }
             _ if reach < Reach::Memory => None,
+            Job::Stack(ref look) => memory::Memory::open(look.task).ok().map(|memory| {
+                let mut stacks = look.saved.as_deref().cloned().unwrap_or_default();
+                self.copy_stack(look, &memory, &mut stacks);
+                Answer::Stack { tid: look.task.tid, stamp: look.stamp, stacks: stacks.into() }
+            }),
             Job::Prepare => {
                 self.common.clocks.get_or_init(age::Clocks::compare);
                 if self.common.sees_kernel {

@@ -1,6 +1,6 @@
 //! Who holds the other end of a pipe. Only a search of every process's descriptors tells.
 
-use super::blocker::{self, MOST_OWNERS};
+use super::owners::{self, MOST_OWNERS};
 use crate::{
     Owner,
     linux::{
@@ -73,7 +73,7 @@ impl Pipes {
         let holders = self.holders.get(pipe).into_iter().flatten().filter(holds);
         let mut pids: Vec<u32> = holders.map(|&(pid, _)| pid).take(MOST_OWNERS).collect();
         pids.dedup();
-        pids.into_iter().filter_map(blocker::process).collect()
+        pids.into_iter().filter_map(owners::process).collect()
     }
 
     fn search(&mut self) {

@@ -1,6 +1,6 @@
 //! A look at one thread that is off CPU.
 
-use super::{Inspector, Reach, age, blocker, memory::Memory};
+use super::{Inspector, Reach, age, call::Call, memory::Memory};
 use crate::{
     Blocker, ProcessKey, Wait, WaitState,
     linux::{
@@ -32,7 +32,7 @@ pub struct Look {
 /// A wait's system call, and the blocker that was found for it.
 #[derive(Clone)]
 pub struct Recheck {
-    pub call: blocker::Call,
+    pub call: Call,
     pub blocker: Option<Blocker>,
 }
 
@@ -64,7 +64,7 @@ impl Inspector {
         let mut hindrance = memory.as_ref().and_then(|memory| hindrance(memory.as_ref().err()?));
         let memory = memory.and_then(Result::ok);
         if let Some(Recheck { call, blocker }) = &look.recheck
-            && self.blocker(look, call, memory.as_ref(), reach, true) == *blocker
+            && self.blocker(task, call, memory.as_ref(), reach, true) == *blocker
         {
             return Finding::Unchanged;
         }
@@ -102,7 +102,7 @@ impl Inspector {
                             let is_old = look.is_unsure || look.recheck.is_some();
                             wait.channel = call.channel();
                             wait.blocker =
-                                self.blocker(look, &call, memory.as_ref(), reach, is_old);
+                                self.blocker(task, &call, memory.as_ref(), reach, is_old);
                             recheck = (wait.blocker.is_some() || call.may_be_on_mutex())
                                 .then(|| Recheck { call, blocker: wait.blocker.clone() });
                         }
@@ -115,11 +115,8 @@ impl Inspector {
             }
         }
 
-        if let (UserHalf::Copied(copy), Some(memory)) = (&mut stacks.user, memory) {
-            copy.limit = self.common.stack_bytes.into();
-            if let Some(end) = self.layouts.end_of(look.key, task, copy.sp()) {
-                copy.bytes = memory.read(copy.sp(), copy.limit.min(end - copy.sp()));
-            }
+        if let Some(memory) = memory {
+            self.copy_stack(look, &memory, &mut stacks);
         }
         Finding::Waiting(Box::new(Description {
             stacks: stacks.into(),
@@ -128,6 +125,15 @@ impl Inspector {
             recheck,
             hindrance,
         }))
+    }
+
+    pub(super) fn copy_stack(&mut self, look: &Look, memory: &Memory, stacks: &mut Stacks) {
+        if let UserHalf::Copied(copy) = &mut stacks.user {
+            copy.limit = self.common.stack_bytes.into();
+            if let Some(end) = self.layouts.end_of(look.key, look.task, copy.sp()) {
+                copy.bytes = memory.read(copy.sp(), copy.limit.min(end - copy.sp()));
+            }
+        }
     }
 }
 
@@ -153,7 +159,7 @@ fn asleep(task: Task, letter: u8) -> Wait {
 }
 
 /// Completes the user registers from the thread's entry to the kernel, and names its call.
-fn enter(stacks: &mut Stacks, entry: KernelEntry, width: Width) -> Option<blocker::Call> {
+fn enter(stacks: &mut Stacks, entry: KernelEntry, width: Width) -> Option<Call> {
     if entry.pc == 0 {
         // It is exiting, or is a worker that the kernel started within the process.
         stacks.user = UserHalf::None;
@@ -173,7 +179,7 @@ fn enter(stacks: &mut Stacks, entry: KernelEntry, width: Width) -> Option<blocke
     copy.in_syscall = entry.call.is_some();
     let (number, arguments) = entry.call?;
     let width = copy.isa.width;
-    Some(blocker::Call { name: arch::syscall_name(width, number)?, arguments, width })
+    Some(Call { name: arch::syscall_name(width, number)?, arguments, width })
 }
 
 fn hindrance(error: &io::Error) -> Option<String> {

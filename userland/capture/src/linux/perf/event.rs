@@ -4,7 +4,7 @@ use perf_event_open_sys::{bindings as sys, ioctls};
 use std::{
     fs::File,
     io::{self, Read},
-    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+    os::fd::{AsRawFd, FromRawFd, OwnedFd},
 };
 
 /// The most user stack that fits a record, whose size is a 16-bit number.
@@ -86,6 +86,15 @@ impl Abilities {
         self.open_for(attr, subject, cpu)
     }
 
+    /// Opens the event that copies a thread's user stack as it leaves its CPU.
+    pub fn copies(self, subject: Subject, cpu: u32, stack: u32) -> io::Result<Event> {
+        let mut attr = self.sampling(sys::PERF_COUNT_SW_CONTEXT_SWITCHES, 1);
+        attr.sample_type |= u64::from(sys::PERF_SAMPLE_STACK_USER);
+        attr.sample_stack_user = stack;
+        attr.set_exclude_callchain_kernel(1);
+        self.open_for(attr, subject, cpu)
+    }
+
     fn sampling(self, counter: u32, period: u64) -> sys::perf_event_attr {
         let mut attr = inert();
         attr.config = counter.into();
@@ -133,14 +142,20 @@ pub fn ring_owner(cpu: u32, watermark: usize) -> io::Result<OwnedFd> {
     open(&mut attr, 0, cpu as i32)
 }
 
+/// Makes the kernel drop a ring's records before it has copied anything for them, or keep them.
+pub fn pause(ring: &OwnedFd, is_paused: bool) -> io::Result<()> {
+    // SAFETY: this request takes a number by value.
+    check(unsafe { ioctls::PAUSE_OUTPUT(ring.as_raw_fd(), is_paused.into()) }).map(drop)
+}
+
 /// An open event. Dropping it stops it.
 pub struct Event(File);
 
 impl Event {
     /// Sends its records to a ring of the same CPU.
-    pub fn write_to(&self, ring: RawFd) -> io::Result<()> {
+    pub fn write_to(&self, ring: &OwnedFd) -> io::Result<()> {
         // SAFETY: this request takes a descriptor by value.
-        check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring) }).map(drop)
+        check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_raw_fd()) }).map(drop)
     }
 
     /// The number in its samples, and in those of the events that inherit from it.

@@ -15,7 +15,7 @@ use event::{Event, MAX_STACK_BYTES};
 use record::Stream;
 use ring::Ring;
 use rustc_hash::FxHashMap;
-use std::{io, os::fd::RawFd};
+use std::{io, os::fd::OwnedFd, sync::Arc};
 
 const KIB: usize = 1024;
 /// Room for the largest record but a tick: a mapping with a long path.
@@ -35,7 +35,7 @@ pub struct Session {
     timers: Vec<Timer>,
     stack_bytes: u32,
     rings: Vec<CpuRing>,
-    change_events: Vec<Event>,
+    switch_events: Vec<Event>,
     timer_events: Vec<(usize, Event)>,
     timer_of_event: FxHashMap<u64, usize>,
     /// Each timer's dropped samples, or `None` if a ring has been full since they were read.
@@ -53,9 +53,11 @@ impl Session {
     ) -> Result<Self, Error> {
         let wanted_stack = stack_bytes.next_multiple_of(8).clamp(8, MAX_STACK_BYTES);
         let (mut ticks, mut changes) = ring_sizes(cpus.len(), timers, wanted_stack);
-        let smallest = (16 * KIB).max(host::page_size());
-        let rings = loop {
-            match map_rings(cpus, ticks.max(smallest), changes.max(smallest)) {
+        let smallest = (16 * KIB).max(rustix::param::page_size());
+        let mut rings = loop {
+            let sizes =
+                [(Stream::Changes, changes.max(smallest)), (Stream::Ticks, ticks.max(smallest))];
+            match map_rings(cpus, &sizes) {
                 Ok(rings) => break rings,
                 Err(cause) if is_out_of_descriptors(&cause) => {
                     return Err(Error::Unavailable(too_few_descriptors(4 * cpus.len() + 64)));
@@ -84,12 +86,24 @@ impl Session {
                 refusal::MORE_LOCKED_MEMORY
             ));
         }
+        if abilities.kernel {
+            let mut sizes =
+                std::iter::successors(Some(largest_ring(cpus.len())), |size| Some(size / 2))
+                    .take_while(|&size| size > 3 * stack_bytes as usize && size >= smallest);
+            match sizes.find_map(|size| map_rings(cpus, &[(Stream::Copies, size)]).ok()) {
+                Some(copies) => rings.extend(copies),
+                None => notices.push(format!(
+                    "locked memory is short, so brief waits may lack their user stacks; {}",
+                    refusal::MORE_LOCKED_MEMORY
+                )),
+            }
+        }
         Ok(Self {
             abilities,
             timers: timers.to_vec(),
             stack_bytes,
             rings,
-            change_events: Vec::new(),
+            switch_events: Vec::new(),
             timer_events: Vec::new(),
             timer_of_event: FxHashMap::default(),
             dropped: Some(vec![0; timers.len()]),
@@ -98,22 +112,27 @@ impl Session {
 
     /// How many descriptors [`Self::attach`] takes.
     pub fn descriptors_per_subject(&self) -> usize {
-        let cpus = self.rings.len() / 2;
-        let timers = self.timers.iter().map(|timer| if timer.cpu.is_some() { 1 } else { cpus });
-        cpus + timers.sum::<usize>()
+        let events = |each: &CpuRing| match each.stream {
+            Stream::Ticks => self.timers.iter().filter(|timer| timer.fires_on(each.cpu)).count(),
+            Stream::Changes | Stream::Copies => 1,
+        };
+        self.rings.iter().map(events).sum()
     }
 
     /// Starts to record a subject on every CPU.
     pub fn attach(&mut self, subject: Subject) -> io::Result<()> {
         for CpuRing { cpu, stream, ring, .. } in &self.rings {
-            if *stream == Stream::Changes {
-                let event = self.abilities.changes(subject, *cpu)?;
+            if *stream != Stream::Ticks {
+                let event = match stream {
+                    Stream::Copies => self.abilities.copies(subject, *cpu, self.stack_bytes)?,
+                    _ => self.abilities.changes(subject, *cpu)?,
+                };
                 event.write_to(ring.fd())?;
-                self.change_events.push(event);
+                self.switch_events.push(event);
                 continue;
             }
             for (index, timer) in self.timers.iter().enumerate() {
-                if timer.cpu.is_none_or(|only| only == *cpu) {
+                if timer.fires_on(*cpu) {
                     let event =
                         self.abilities.timer(subject, *cpu, timer.period, self.stack_bytes)?;
                     event.write_to(ring.fd())?;
@@ -131,8 +150,17 @@ impl Session {
     }
 
     /// What becomes readable when a ring wants draining.
-    pub fn fds(&self) -> impl Iterator<Item = RawFd> {
+    pub fn fds(&self) -> impl Iterator<Item = &Arc<OwnedFd>> {
         self.rings.iter().map(|each| each.ring.fd())
+    }
+
+    /// Turns the copying of stacks at switches on or off.
+    pub fn copy_stacks(&self, is_on: bool) {
+        for each in self.rings.iter().filter(|each| each.stream == Stream::Copies) {
+            if let Err(error) = event::pause(each.ring.fd(), !is_on) {
+                log::debug!("cannot pause a ring: {error}");
+            }
+        }
     }
 
     /// Moves all records to `records`, and sorts it by time.
@@ -176,18 +204,23 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-/// The sizes of each CPU's two rings: an eighth of a second of ticks, within a total for all.
+/// The most for a ring that holds stacks, within a total for all CPUs.
+fn largest_ring(cpus: usize) -> usize {
+    (32 * KIB * KIB / cpus.max(1)).clamp(512 * KIB, 8 * KIB * KIB).next_power_of_two()
+}
+
+/// The sizes of a CPU's rings for ticks, an eighth of a second of them, and for changes.
 fn ring_sizes(cpus: usize, timers: &[Timer], stack_bytes: u32) -> (usize, usize) {
     let ticks_a_second: u64 = timers.iter().map(|timer| 1_000_000_000 / timer.period).sum();
     let wanted = ticks_a_second as usize * stack_bytes as usize / 8;
-    let most = (32 * KIB * KIB / cpus.max(1)).clamp(512 * KIB, 8 * KIB * KIB);
+    let most = largest_ring(cpus);
     let ticks = wanted.clamp(512 * KIB, most).next_power_of_two();
-    (ticks, (most / 4).clamp(256 * KIB, KIB * KIB).next_power_of_two())
+    (ticks, (most / 4).clamp(256 * KIB, KIB * KIB))
 }
 
-fn map_rings(cpus: &[u32], ticks: usize, changes: usize) -> io::Result<Vec<CpuRing>> {
+fn map_rings(cpus: &[u32], sizes: &[(Stream, usize)]) -> io::Result<Vec<CpuRing>> {
     let mut rings = Vec::new();
-    for (stream, size) in [(Stream::Changes, changes), (Stream::Ticks, ticks)] {
+    for &(stream, size) in sizes {
         for &cpu in cpus {
             let ring = Ring::map(event::ring_owner(cpu, size / 4)?, size)?;
             rings.push(CpuRing { cpu, stream, ring, last_record: 0 });

@@ -25,6 +25,10 @@ pub enum Kind {
     },
     /// The thread is about to leave its CPU. There are no stack bytes.
     Leaving(Arc<Stacks>),
+    /// The same moment, with stack bytes and no kernel frames. Not every switch has this.
+    Copy(Arc<Stacks>),
+    /// The kernel has stopped a timer until its own next tick.
+    Throttled,
     SwitchIn,
     SwitchOut {
         preempted: bool,
@@ -69,6 +73,7 @@ pub enum UserHalf {
     None,
     #[default]
     Unavailable,
+    Unsampled,
     Copied(UserCopy),
 }
 
@@ -90,18 +95,23 @@ impl UserCopy {
 }
 
 impl Stacks {
+    pub fn copy(&self) -> Option<&UserCopy> {
+        if let UserHalf::Copied(copy) = &self.user { Some(copy) } else { None }
+    }
+
     /// Roughly how much memory this holds.
     pub fn weight(&self) -> usize {
-        let user = if let UserHalf::Copied(copy) = &self.user { copy.bytes.len() } else { 0 };
+        let user = self.copy().map_or(0, |copy| copy.bytes.len());
         size_of::<Self>() + size_of_val(&self.kernel[..]) + user
     }
 }
 
-/// The two rings of a CPU. They are apart so that a flood of stacks loses no mapping or switch.
+/// The rings of a CPU. They are apart so that a flood of stacks loses no mapping or switch.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
     Ticks,
     Changes,
+    Copies,
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -139,6 +149,7 @@ pub fn decode(bytes: &[u8], cpu: u32, stream: Stream) -> Option<Record> {
         let kind = match stream {
             Stream::Ticks => Kind::Tick { event, in_kernel, stacks },
             Stream::Changes => Kind::Leaving(stacks),
+            Stream::Copies => Kind::Copy(stacks),
         };
         return Some(Record { time, cpu, pid, tid, kind });
     }
@@ -159,6 +170,7 @@ pub fn decode(bytes: &[u8], cpu: u32, stream: Stream) -> Option<Record> {
             (tid, parent_tid) = (fields.u32()?, fields.u32()?);
             Kind::Fork { parent_pid, parent_tid }
         }
+        sys::PERF_RECORD_THROTTLE => Kind::Throttled,
         sys::PERF_RECORD_EXIT => Kind::Exit,
         sys::PERF_RECORD_COMM => {
             (pid, tid) = (fields.u32()?, fields.u32()?);
@@ -210,7 +222,7 @@ fn stacks(fields: &mut Fields<'_>, stream: Stream, in_kernel: bool) -> Option<St
         return Some(Stacks { kernel, kernel_cut: false, user: UserHalf::None });
     }
 
-    let limit = if stream == Stream::Ticks { fields.u64()? } else { 0 };
+    let limit = if stream == Stream::Changes { 0 } else { fields.u64()? };
     let room = fields.bytes(usize::try_from(limit).ok()?)?;
     let filled = if limit == 0 { 0 } else { usize::try_from(fields.u64()?).ok()? };
     let in_syscall = in_kernel && arch::shows_syscall(width, &registers);
@@ -225,7 +237,7 @@ fn mapping(fields: &mut Fields<'_>, misc: u32) -> Option<CodeMapping> {
     let mut file = Fields(fields.bytes(24)?);
     let mut identity = FileIdentity::default();
     if misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID == 0 {
-        identity.inode = Some((libc::makedev(file.u32()?, file.u32()?), file.u64()?));
+        identity.inode = Some((rustix::fs::makedev(file.u32()?, file.u32()?), file.u64()?));
     } else {
         let length = usize::from(file.bytes(4)?[0]);
         identity.build_id = Some(file.bytes(length)?.to_vec());
@@ -261,6 +273,13 @@ mod tests {
         for length in 0..bytes.len() {
             assert!(decode(&bytes[..length], 0, Stream::Ticks).is_none());
         }
+    }
+
+    #[test]
+    fn a_throttle_names_its_thread() {
+        let bytes = record(sys::PERF_RECORD_THROTTLE, 0, &[1234, 7, 7, 10 | 11 << 32, 1234, 7]);
+        let decoded = decode(&bytes, 0, Stream::Ticks).unwrap();
+        assert!(matches!(decoded, Record { tid: 11, time: 1234, kind: Kind::Throttled, .. }));
     }
 
     proptest! {

@@ -1,13 +1,16 @@
 //! The reading end of a perf_event ring buffer.
 
 use perf_event_open_sys::bindings::{perf_event_header, perf_event_mmap_page};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use std::{
     io,
     mem::offset_of,
-    os::fd::{AsRawFd, OwnedFd, RawFd},
-    ptr::{self, NonNull},
-    slice,
-    sync::atomic::{AtomicU64, Ordering},
+    os::fd::OwnedFd,
+    ptr, slice,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 /// One CPU's ring.
@@ -17,8 +20,8 @@ use std::{
 /// `mapping` is a shared mapping of `owner`: a control page of `page` bytes, then `size` bytes
 /// of records, a power of two. Nothing else in this process reads it.
 pub struct Ring {
-    owner: OwnedFd,
-    mapping: NonNull<u8>,
+    owner: Arc<OwnedFd>,
+    mapping: *mut u8,
     page: usize,
     size: usize,
     /// Holds a record that wraps round the end.
@@ -31,20 +34,16 @@ unsafe impl Send for Ring {}
 impl Ring {
     /// Maps `size` bytes of records: a power of two, and at least a page.
     pub fn map(owner: OwnedFd, size: usize) -> io::Result<Self> {
-        let page = crate::linux::host::page_size();
-        let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, owner.as_raw_fd());
+        let (page, access) = (rustix::param::page_size(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: a new mapping at an address of the kernel's choice disturbs no other.
         let address =
-            unsafe { libc::mmap(ptr::null_mut(), page + size, access, libc::MAP_SHARED, fd, 0) };
-        match NonNull::new(address.cast()).filter(|_| address != libc::MAP_FAILED) {
-            Some(mapping) => Ok(Self { owner, mapping, page, size, joined: Vec::new() }),
-            None => Err(io::Error::last_os_error()),
-        }
+            unsafe { mmap(ptr::null_mut(), page + size, access, MapFlags::SHARED, &owner, 0) }?;
+        Ok(Self { owner: owner.into(), mapping: address.cast(), page, size, joined: Vec::new() })
     }
 
     /// What to poll, and to send other events' output to.
-    pub fn fd(&self) -> RawFd {
-        self.owner.as_raw_fd()
+    pub fn fd(&self) -> &Arc<OwnedFd> {
+        &self.owner
     }
 
     /// Hands each record to `each`, header included, and frees its room.
@@ -95,7 +94,7 @@ impl Ring {
     fn control(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: `offset` is that of an aligned 64-bit field in the control page, which lives
         // as long as `self`, and which the kernel reads and writes whole.
-        unsafe { AtomicU64::from_ptr(self.mapping.as_ptr().add(offset).cast()) }
+        unsafe { AtomicU64::from_ptr(self.mapping.add(offset).cast()) }
     }
 
     /// # Safety
@@ -105,13 +104,13 @@ impl Ring {
     unsafe fn bytes(&self, start: usize, length: usize) -> &[u8] {
         assert!(start + length <= self.size);
         // SAFETY: in bounds by the invariant and the check; unchanging by the caller's promise.
-        unsafe { slice::from_raw_parts(self.mapping.as_ptr().add(self.page + start), length) }
+        unsafe { slice::from_raw_parts(self.mapping.add(self.page + start), length) }
     }
 }
 
 impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: this is the whole of our mapping, and no borrow of it outlives `self`.
-        unsafe { libc::munmap(self.mapping.as_ptr().cast(), self.page + self.size) };
+        let _ = unsafe { munmap(self.mapping.cast(), self.page + self.size) };
     }
 }

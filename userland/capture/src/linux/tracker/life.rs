@@ -152,17 +152,20 @@ impl Tracker {
     pub(super) fn switch_in(&mut self, tid: u32, cpu: u32) {
         if self.threads.contains_key(&tid) {
             self.end_wait(tid);
-            self.move_thread(tid, Whereabouts::OnCpu { cpu, since: self.now }).saved = None;
+            let thread = self.move_thread(tid, Whereabouts::OnCpu { cpu, since: self.now });
+            (thread.saved, thread.copy) = (None, None);
         }
         self.occupy(cpu, Some(tid));
     }
 
     pub(super) fn switch_out(&mut self, tid: u32, cpu: u32, preempted: bool) {
+        self.copies.switches += 1;
         // A thread that two events watch has each of its switches reported twice.
         let is_off = |thread: &Thread| matches!(thread.whereabouts, Whereabouts::Off { .. });
         if self.threads.get(&tid).is_some_and(|thread| !is_off(thread)) {
             self.seen_on_cpu(tid, cpu);
             self.move_thread(tid, Whereabouts::Off { since: self.now, preempted });
+            self.settle(tid, cpu);
         }
         self.occupy(cpu, None);
     }
@@ -176,7 +179,7 @@ impl Tracker {
                 // Had it been off its CPU, its return would have been reported.
                 let rounds = self.cancel_pending(tid);
                 self.end_wait(tid);
-                self.owe_ticks(tid, rounds);
+                self.owe_ticks(tid, cpu, rounds);
             }
         }
         self.move_thread(tid, Whereabouts::OnCpu { cpu, since: self.now });
@@ -188,7 +191,8 @@ impl Tracker {
         for tid in self.threads.keys().copied().collect::<Vec<_>>() {
             self.end_wait(tid);
             self.write_off_ticks(tid);
-            self.move_thread(tid, UNSURE).saved = None;
+            let thread = self.move_thread(tid, UNSURE);
+            (thread.saved, thread.copy) = (None, None);
         }
     }
 
@@ -206,7 +210,8 @@ impl Tracker {
 
     fn add_thread(&mut self, pid: u32, tid: u32, name: Arc<[u8]>, whereabouts: Whereabouts) {
         let (stamp, booking, ticks) = (self.next_serial(), Booking::None, Ticks::default());
-        let thread = Thread { pid, name, whereabouts, stamp, saved: None, booking, ticks };
+        let thread =
+            Thread { pid, name, whereabouts, stamp, saved: None, copy: None, booking, ticks };
         self.threads.insert(tid, thread);
         self.active.insert(tid);
         self.program_of(tid).threads += 1;
@@ -215,6 +220,7 @@ impl Tracker {
     pub(super) fn remove_thread(&mut self, tid: u32) {
         self.end_wait(tid);
         self.write_off_ticks(tid);
+        self.count_leftover(tid);
         let program = self.program_of(tid);
         program.threads -= 1;
         let (pid, key, announced) = (program.process.pid, program.process.key, program.announced);

@@ -4,6 +4,8 @@
 //! instant, so it counts once: as running (`running.rs`) or as waiting (`waiting.rs`).
 //! The tracker makes no system call. It asks for what it needs with a [`Job`].
 
+mod balance;
+mod copies;
 mod life;
 mod program;
 mod running;
@@ -18,6 +20,7 @@ use super::{
     schedule::{Instants, Timer},
 };
 use crate::{AddressSpace, Counts, KernelImage, ProcessKey, SweepCounts};
+use copies::Copies;
 use program::{Program, Vdsos};
 use running::{Cpu, Tally, Ticks};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -25,6 +28,12 @@ use std::{collections::VecDeque, sync::Arc};
 use waiting::{Booking, Watch};
 
 const SECOND: u64 = 1_000_000_000;
+
+/// A throttle ends with the kernel's next tick.
+const LONGEST_THROTTLE: u64 = SECOND / 100;
+const THROTTLED: &str = "the kernel throttled the timers, and the samples that it withheld are \
+    missed or have no stack; raise the sysctl kernel.perf_event_max_sample_rate, which the kernel \
+    lowers by itself when samples are slow, or use a slower probe";
 
 /// Which processes belong to a run, beyond those that it is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +60,8 @@ pub struct Settings {
     pub has_probes: bool,
     /// Whether the timers fire in kernel mode too.
     pub sees_kernel: bool,
+    /// Whether the timers belong to CPUs, and run on from one thread to the next.
+    pub watches_cpus: bool,
     pub vdso: Option<Arc<[u8]>>,
 }
 
@@ -62,6 +73,8 @@ struct Thread {
     stamp: u64,
     /// Its registers and kernel frames as it last left a CPU.
     saved: Option<Arc<Stacks>>,
+    /// Its user stack as it was then, until its wait has been described.
+    copy: Option<Arc<Stacks>>,
     booking: Booking,
     ticks: Ticks,
 }
@@ -116,9 +129,14 @@ pub struct Tracker {
     looks: VecDeque<u32>,
     /// Threads that may be running or runnable, to be looked at again in the next round.
     undecided: VecDeque<u32>,
+    copies: Copies,
 
     tallies: Vec<Tally>,
+    /// By timer and thread name: the CPU time of ended threads that no sample stands for yet.
+    leftovers: FxHashMap<(usize, Arc<[u8]>), i64>,
     sweep: SweepCounts,
+    /// The latest time at which ticks may have been dropped or withheld, or did not yet count.
+    ticks_lost_until: u64,
     dropped_events: u64,
     notices: FxHashSet<String>,
 }
@@ -148,8 +166,11 @@ impl Tracker {
             jobs: VecDeque::new(),
             looks: VecDeque::new(),
             undecided: VecDeque::new(),
+            copies: Copies::default(),
+            leftovers: FxHashMap::default(),
             tallies: vec![Tally::default(); settings.timers.len()],
             sweep: SweepCounts::default(),
+            ticks_lost_until: 0,
             dropped_events: 0,
             notices: FxHashSet::default(),
             settings,
@@ -159,6 +180,7 @@ impl Tracker {
     /// Begins the first round.
     pub fn begin(&mut self, time: u64) {
         self.start = time;
+        self.ticks_lost_until = time;
         self.now = time;
         self.instants = Instants::new(time, self.settings.interval, self.settings.rounds);
         self.end = self.instants.end();
@@ -175,7 +197,7 @@ impl Tracker {
 
     /// When [`Self::advance`] next has something to do.
     pub fn next_deadline(&self) -> u64 {
-        self.instants.next().unwrap_or(self.end)
+        self.next_copying().or(self.instants.next()).unwrap_or(self.end)
     }
 
     /// Takes the records up to `now`, in order of time, and passes the instants among them.
@@ -185,6 +207,7 @@ impl Tracker {
             self.apply(record);
         }
         self.pass_time(now);
+        self.copies.weigh(self.now);
         if self.settings.scope == Scope::Given && self.programs.is_empty() {
             self.stop();
         }
@@ -239,6 +262,13 @@ impl Tracker {
                     thread.saved = Some(stacks);
                 }
             }
+            Kind::Copy(stacks) => self.copied(tid, stacks),
+            // An idle CPU has no tick of the kernel's own, so its timer soon seems too fast.
+            Kind::Throttled if !self.threads.contains_key(&tid) => {}
+            Kind::Throttled => {
+                self.ticks_lost_until = self.ticks_lost_until.max(time + LONGEST_THROTTLE);
+                self.notice(THROTTLED.into());
+            }
             Kind::SwitchIn => self.switch_in(tid, cpu),
             Kind::SwitchOut { preempted } => self.switch_out(tid, cpu, preempted),
             Kind::Fork { parent_pid, parent_tid } => self.fork(pid, tid, parent_pid, parent_tid),
@@ -249,7 +279,10 @@ impl Tracker {
             // What was lost while the run was being set up has been made good since.
             Kind::Lost(_) if self.last_blind < self.start => {}
             Kind::Lost(count) => self.dropped_events += count,
-            Kind::TicksFull { until } => self.cpu(cpu).full_until = until,
+            Kind::TicksFull { until } => {
+                self.ticks_lost_until = self.ticks_lost_until.max(until);
+                self.cpu(cpu).full_until = until;
+            }
             Kind::ChangesFull { until } => {
                 self.forget_whereabouts();
                 self.programs.values_mut().for_each(|program| program.maps_known = false);
@@ -261,7 +294,7 @@ impl Tracker {
 
     /// The next thing to find out from `/proc`.
     pub fn next_job(&mut self) -> Option<Job> {
-        self.jobs.pop_front().or_else(|| self.next_look())
+        self.jobs.pop_front().or_else(|| self.next_look()).or_else(|| self.next_read())
     }
 
     /// Whether any job remains, even if it must wait for the caller to take its events.
@@ -285,6 +318,11 @@ impl Tracker {
                 self.programs.values_mut().for_each(Program::forget_space);
             }
             Answer::Thread { tid, stamp, finding } => self.found(tid, stamp, finding),
+            Answer::Stack { tid, stamp, stacks } => {
+                if self.threads.get(&tid).is_some_and(|thread| thread.stamp == stamp) {
+                    self.copied(tid, stacks);
+                }
+            }
             Answer::Modules(modules) => self.loaded(modules),
         }
     }

@@ -1,6 +1,6 @@
 //! Samples of threads on a CPU, and the timers' accounts.
 
-use super::{Program, Scope, Tracker, Whereabouts};
+use super::{Program, Scope, Tracker, Whereabouts, balance::Balances};
 use crate::{
     AddressSpace, CpuMode, ProcessKey, TimerCounts,
     linux::{
@@ -13,9 +13,6 @@ use std::sync::Arc;
 /// The most rounds that can wait for a thread's next tick.
 const MOST_OWED: u64 = 4;
 
-/// The most CPU time since a tick that stands for a preempted thread, in nanoseconds.
-const STAND_IN_AGE: u64 = 10_000_000;
-
 /// What became of a timer's samples.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
@@ -23,7 +20,6 @@ pub struct Tally {
     due: u64,
     kept: u64,
     dropped: u64,
-    missed: u64,
 }
 
 #[derive(Default)]
@@ -54,8 +50,10 @@ pub struct Ticks {
     age: u64,
     migrations: u64,
     last_cpu: Option<u32>,
-    /// Rounds in which it ran, and which its next tick must stand for.
+    /// Rounds in which it ran, and which its next tick must stand for, and the CPU of the last.
     owed: u64,
+    owed_on: u32,
+    pub balances: Balances,
     /// The one event that counts for each timer and CPU. A thread that was born while its
     /// process was being attached to can have two.
     events: Vec<((usize, u32), u64)>,
@@ -65,23 +63,12 @@ impl Ticks {
     pub fn moved(&mut self, from: Whereabouts, to: Whereabouts, now: u64) {
         if let Whereabouts::OnCpu { since, .. } = from {
             self.age += now - since;
+            self.balances.ran(now - since);
         }
         if let Whereabouts::OnCpu { cpu, .. } = to {
+            self.balances.visit(cpu);
             self.migrations += u64::from(self.last_cpu.replace(cpu).is_some_and(|old| old != cpu));
         }
-    }
-
-    /// The stacks of a thread that was preempted with `saved`, and ran again before it could be
-    /// read. If its latest tick found it in a frame at the same place in its stack, that tick
-    /// stands for it, as it would have a moment earlier while the thread still ran.
-    pub fn stand_in(&self, saved: &Stacks, space: &AddressSpace) -> Option<Arc<Stacks>> {
-        let tick = self.latest.as_ref().filter(|tick| tick.space.id() == space.id())?;
-        let (UserHalf::Copied(then), UserHalf::Copied(now)) = (&tick.stacks.user, &saved.user)
-        else {
-            return None;
-        };
-        (self.age <= STAND_IN_AGE && then.sp() == now.sp() && !now.in_syscall)
-            .then(|| Stacks { user: tick.stacks.user.clone(), ..saved.clone() }.into())
     }
 
     fn accepts(&mut self, source: (usize, u32), event: u64) -> bool {
@@ -138,12 +125,16 @@ impl Tracker {
         let tick = self.space_of(tid).map(|space| Tick { stacks, space, mode });
         let now = self.now;
         let thread = self.threads.get_mut(&tid).expect("checked above");
-        thread.whereabouts = Whereabouts::OnCpu { cpu, since: now };
-        let ticks = &mut thread.ticks;
+        let (ticks, here) = (&mut thread.ticks, Whereabouts::OnCpu { cpu, since: now });
+        ticks.moved(std::mem::replace(&mut thread.whereabouts, here), here, now);
         (ticks.age, ticks.migrations) = (0, 0);
         ticks.latest.clone_from(&tick);
         let samples = if counts {
-            ticks.accepts((timer, cpu), event).into()
+            let accepts = ticks.accepts((timer, cpu), event);
+            if accepts {
+                ticks.balances.cover(timer, self.settings.timers[timer].period);
+            }
+            accepts.into()
         } else {
             std::mem::take(&mut ticks.owed)
         };
@@ -175,28 +166,38 @@ impl Tracker {
             _ if age > reach && !self.settings.sees_kernel => self
                 .space_of(tid)
                 .map(|space| Tick { stacks: Arc::default(), space, mode: CpuMode::System }),
-            _ => return self.owe_ticks(tid, 1),
+            _ => return self.owe_ticks(tid, cpu, 1),
         };
         self.tallies[0].due += 1;
         self.deliver(tid, 0, cpu, tick);
     }
 
     /// Counts rounds in which a thread ran, but for which it has had no tick yet.
-    pub(super) fn owe_ticks(&mut self, tid: u32, rounds: u64) {
+    pub(super) fn owe_ticks(&mut self, tid: u32, cpu: u32, rounds: u64) {
         if !self.settings.has_probes {
-            let owed = &mut self.thread(tid).ticks.owed;
-            let excess = (*owed + rounds).saturating_sub(MOST_OWED);
-            *owed = *owed + rounds - excess;
+            let ticks = &mut self.thread(tid).ticks;
+            let excess = (ticks.owed + rounds).saturating_sub(MOST_OWED);
+            (ticks.owed, ticks.owed_on) = (ticks.owed + rounds - excess, cpu);
             self.tallies[0].due += rounds;
-            self.tallies[0].missed += excess;
+            self.deliver_unsampled(tid, 0, cpu, excess);
         }
     }
 
-    /// Gives up on a thread's next tick.
+    /// Gives up on a thread's next tick. The rounds that waited for it count without a stack.
     pub(super) fn write_off_ticks(&mut self, tid: u32) {
         let ticks = &mut self.thread(tid).ticks;
         ticks.latest = None;
-        self.tallies[0].missed += std::mem::take(&mut ticks.owed);
+        let (cpu, rounds) = (ticks.owed_on, std::mem::take(&mut ticks.owed));
+        self.deliver_unsampled(tid, 0, cpu, rounds);
+    }
+
+    pub(super) fn deliver_unsampled(&mut self, tid: u32, timer: usize, cpu: u32, samples: u64) {
+        for _ in 0..samples {
+            let stacks = Stacks { user: UserHalf::Unsampled, ..Stacks::default() }.into();
+            // The kernel too calls time that no tick has seen user time.
+            let tick = Tick { stacks, space: AddressSpace::new(Vec::new()), mode: CpuMode::User };
+            self.deliver(tid, timer, cpu, Some(tick));
+        }
     }
 
     pub(super) fn count_idle_cpus(&mut self) {
@@ -254,16 +255,15 @@ impl Tracker {
             missed,
         };
         if !self.settings.has_probes {
-            let Tally { due, kept, dropped, missed } = self.tallies[0];
+            let Tally { due, kept, dropped } = self.tallies[0];
             let slots = self.round * self.settings.cpus.len() as u64;
-            return vec![counts(kept, dropped, missed, slots.saturating_sub(due))];
+            return vec![counts(kept, dropped, 0, slots.saturating_sub(due))];
         }
         let elapsed = self.elapsed();
         let each = self.settings.timers.iter().zip(&self.tallies).zip(ring_drops);
         each.map(|((timer, tally), ring_drops)| {
             let (mut slots, mut due) = (0, 0);
-            for (_, cpu) in self.cpus.iter().filter(|(id, _)| timer.cpu.is_none_or(|it| it == **id))
-            {
+            for (_, cpu) in self.cpus.iter().filter(|(id, _)| timer.fires_on(**id)) {
                 let current = cpu.sampled_since.map_or(0, |since| elapsed - since);
                 slots += elapsed / timer.period;
                 due += (cpu.sampled_time + current) / timer.period;

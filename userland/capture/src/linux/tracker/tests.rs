@@ -2,9 +2,10 @@
 
 use super::*;
 use crate::{
-    Event, Wait, WaitState,
+    Event, User, Wait, WaitState,
     linux::{
         inspect::{Description, Finding, Survey},
+        perf::{UserCopy, UserHalf},
         procfs::Task,
     },
 };
@@ -13,6 +14,7 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 const MS: u64 = 1_000_000;
 const START: u64 = 1000 * MS;
 const PID: u32 = 10;
+const SP: u64 = 0x7000;
 const TIMER_EVENT: u64 = 77;
 
 /// A run of process [`PID`] with one thread, at 10 ms, and what its caller has been told.
@@ -29,10 +31,18 @@ struct Run {
     rounds: u64,
     latest: u64,
     counts: Counts,
+    /// Running samples without a tick, waits with stack bytes, and notices.
+    unsampled: u64,
+    copied: usize,
+    notices: Vec<String>,
 }
 
 impl Run {
     fn new() -> Self {
+        Self::with_probes(false)
+    }
+
+    fn with_probes(has_probes: bool) -> Self {
         let tracker = Tracker::new(Settings {
             scope: Scope::Descendants,
             own_pid: 1,
@@ -41,14 +51,29 @@ impl Run {
             rounds: None,
             timers: vec![Timer { period: 2 * MS, cpu: None }],
             timer_of_event: [(TIMER_EVENT, 0)].into_iter().collect(),
-            has_probes: false,
+            has_probes,
+            watches_cpus: false,
             sees_kernel: true,
             vdso: None,
         });
-        let (live, open, ended, waits, counts) = Default::default();
+        let (live, open, ended, waits, counts, unsampled, copied, notices) = Default::default();
         let (now, waited, ran, rounds, latest) = (START, 0, 0, 0, 0);
-        let mut run =
-            Self { tracker, now, live, open, ended, waits, waited, ran, rounds, latest, counts };
+        let mut run = Self {
+            tracker,
+            now,
+            live,
+            open,
+            ended,
+            waits,
+            waited,
+            ran,
+            rounds,
+            latest,
+            counts,
+            unsampled,
+            copied,
+            notices,
+        };
         run.tracker.adopt(&[Task::main(PID)]);
         run.work(asleep);
         run.tracker.begin(START);
@@ -85,7 +110,8 @@ impl Run {
         assert!(self.open.is_empty());
         assert_eq!((sweep.kept, timers[0].kept), (self.waited, self.ran));
         assert_eq!(sweep.attempted, sweep.kept + sweep.dropped);
-        assert_eq!((sweep.rounds, timers[0].attempted), (self.rounds, 8 * self.rounds));
+        assert_eq!(sweep.rounds, self.rounds);
+        assert!(self.tracker.settings.has_probes || timers[0].attempted == 8 * self.rounds);
         self
     }
 
@@ -98,6 +124,11 @@ impl Run {
         if let Some(snapshot) = snapshot {
             assert!(self.live.contains(&snapshot.process) && snapshot.time >= self.latest);
             self.latest = snapshot.time;
+            match &snapshot.user {
+                User::Unsampled => self.unsampled += 1,
+                User::State(state) => self.copied += state.stack.len(),
+                _ => {}
+            }
         }
         match event {
             Event::Process(process) => drop(self.live.insert(process.key)),
@@ -119,7 +150,8 @@ impl Run {
             }
             Event::Rounds(rounds) => assert!(std::mem::replace(&mut self.rounds, rounds) < rounds),
             Event::Counts(counts) => self.counts = counts.clone(),
-            Event::KernelImage(_) | Event::Notice(_) => {}
+            Event::Notice(line) => self.notices.push(line.into()),
+            Event::KernelImage(_) => {}
         }
     }
 }
@@ -133,12 +165,24 @@ fn answer(job: &Job, finding: Finding) -> Answer {
             ..Survey::default()
         }),
         Job::Look(ref look) => Answer::Thread { tid: look.task.tid, stamp: look.stamp, finding },
+        Job::Stack(ref look) => {
+            Answer::Stack { tid: look.task.tid, stamp: look.stamp, stacks: left(SP, 64) }
+        }
         _ => Answer::Nothing,
     }
 }
 
 fn tick() -> Kind {
     Kind::Tick { event: TIMER_EVENT, in_kernel: false, stacks: Arc::default() }
+}
+
+/// A thread as it leaves its CPU, with this many bytes of its stack.
+fn left(sp: u64, bytes: usize) -> Arc<Stacks> {
+    let isa = sample_arch_native::perf::isa(sample_arch::Width::Bits64);
+    let mut registers = sample_arch::Registers::new(0x1000);
+    registers.set(isa.sp, sp);
+    let copy = UserCopy { isa, registers, in_syscall: true, bytes: vec![0; bytes], limit: 64 };
+    Stacks { user: UserHalf::Copied(copy), ..Stacks::default() }.into()
 }
 
 fn found(state: WaitState) -> Finding {
@@ -221,6 +265,88 @@ fn rounds_without_ticks_or_switches_are_counted_as_lost() {
     let Counts { timers, sweep, dropped_events } = run.finish().counts;
     assert_eq!(dropped_events, 7);
     assert_eq!((timers[0].dropped, sweep.dropped, sweep.missed_rounds), (10, 20, 20));
+}
+
+#[test]
+fn processes_that_are_shorter_than_a_tick_keep_their_time() {
+    for (has_probes, samples) in [(false, 100), (true, 500)] {
+        let mut run = Run::with_probes(has_probes);
+        for child in 100..2100 {
+            run.after(0, child, child, Kind::Fork { parent_pid: PID, parent_tid: PID });
+            run.after(0, child, child, Kind::SwitchIn);
+            run.after(MS / 2, child, child, Kind::Exit);
+        }
+        let run = run.finish();
+        assert_eq!((run.ran, run.unsampled, run.counts.timers[0].missed), (samples, samples, 0));
+    }
+}
+
+#[test]
+fn a_thread_that_had_its_ticks_leaves_nothing_over() {
+    let mut run = Run::with_probes(true);
+    run.after(0, PID, PID, Kind::SwitchIn);
+    run.spin(100);
+    run.after(0, PID, PID, Kind::Exit);
+    let run = run.finish();
+    assert_eq!((run.ran, run.unsampled), (100, 0));
+}
+
+#[test]
+fn a_parent_whose_timer_goes_with_its_children_keeps_its_time() {
+    let mut run = Run::with_probes(true);
+    for _ in 0..1000 {
+        run.after(MS, PID, PID, Kind::SwitchIn);
+        run.after(MS / 5, PID, PID, Kind::SwitchOut { preempted: false });
+    }
+    assert_eq!(run.finish().unsampled, 99);
+}
+
+#[test]
+fn throttled_time_is_counted_and_explained() {
+    for has_probes in [false, true] {
+        let mut run = Run::with_probes(has_probes);
+        run.after(0, PID, PID, Kind::SwitchIn);
+        run.after(0, PID, PID, Kind::Throttled);
+        run.pass(500 * MS);
+        let run = run.finish();
+        let expected = if has_probes { (0, 250) } else { (50, 0) };
+        assert_eq!((run.unsampled, run.counts.timers[0].missed), expected);
+        assert!(matches!(&run.notices[..], [line] if line.contains("perf_event_max_sample_rate")));
+    }
+}
+
+#[test]
+fn a_wait_that_ends_before_its_look_has_the_stack_of_its_own_switch() {
+    for (copied_at, copied) in [(SP, 1), (SP + 8, 0)] {
+        let mut run = Run::new();
+        run.after(0, PID, PID, Kind::Copy(left(copied_at, 64)));
+        run.after(0, PID, PID, Kind::Leaving(left(SP, 0)));
+        run.after(0, PID, PID, Kind::SwitchOut { preempted: false });
+        run.after(10 * MS, PID, PID, Kind::SwitchIn);
+        let run = run.finish();
+        assert_eq!((run.waited, run.copied), (1, copied));
+    }
+}
+
+#[test]
+fn among_many_switches_stacks_are_had_only_just_before_an_instant() {
+    let mut run = Run::new();
+    let (mut is_on, mut wanted) = (true, 0);
+    for _ in 0..10_000 {
+        run.after(0, PID, PID, Kind::SwitchIn);
+        run.after(0, PID, PID, Kind::Leaving(left(SP, 0)));
+        run.after(0, PID, PID, Kind::SwitchOut { preempted: false });
+        is_on = run.tracker.decide_copying(run.now).unwrap_or(is_on);
+        if is_on {
+            wanted += 1;
+            run.tracker.read_ahead();
+            run.work(asleep);
+        }
+        run.pass(MS / 10);
+    }
+    let run = run.finish();
+    assert_eq!((run.waited, run.copied), (100, 100));
+    assert!((800..1400).contains(&wanted), "{wanted}");
 }
 
 proptest! {

@@ -89,11 +89,10 @@ impl Tracker {
         while !self.outbox.is_full() {
             let tid = self.looks.pop_front()?;
             let Some(thread) = self.threads.get(&tid) else { continue };
-            let recheck = self.watches.get(&tid).map(|watch| watch.recheck.clone());
-            if matches!(thread.booking, Booking::None | Booking::Open) && recheck.is_none() {
+            let is_watched = self.watches.contains_key(&tid);
+            if matches!(thread.booking, Booking::None | Booking::Open) && !is_watched {
                 continue;
             }
-            let program = &self.programs[&thread.pid];
             let preempted = matches!(thread.whereabouts, Whereabouts::Off { preempted: true, .. });
             if preempted && thread.saved.is_none() {
                 // `/proc` shows no registers of a runnable thread.
@@ -102,19 +101,25 @@ impl Tracker {
                 }
                 continue;
             }
-            return Some(Job::Look(Look {
-                task: Task { pid: thread.pid, tid },
-                key: program.process.key,
-                stamp: thread.stamp,
-                width: program.width(),
-                is_kernel: program.process.is_kernel,
-                saved: thread.saved.clone(),
-                preempted,
-                is_unsure: matches!(thread.whereabouts, Whereabouts::Unsure { .. }),
-                recheck,
-            }));
+            return Some(Job::Look(self.look(tid)));
         }
         None
+    }
+
+    pub(super) fn look(&self, tid: u32) -> Look {
+        let thread = &self.threads[&tid];
+        let program = &self.programs[&thread.pid];
+        Look {
+            task: Task { pid: thread.pid, tid },
+            key: program.process.key,
+            stamp: thread.stamp,
+            width: program.width(),
+            is_kernel: program.process.is_kernel,
+            saved: thread.saved.clone(),
+            preempted: matches!(thread.whereabouts, Whereabouts::Off { preempted: true, .. }),
+            is_unsure: matches!(thread.whereabouts, Whereabouts::Unsure { .. }),
+            recheck: self.watches.get(&tid).map(|watch| watch.recheck.clone()),
+        }
     }
 
     pub(super) fn found(&mut self, tid: u32, stamp: u64, finding: Finding) {
@@ -143,21 +148,14 @@ impl Tracker {
                 }
             }
             (Finding::Runnable { .. }, _) => {
-                self.open(tid, bare(WaitState::Runnable, thread.saved.clone()));
+                self.open(tid, bare(WaitState::Runnable, thread.stacks_at_switch()));
             }
         }
     }
 
     /// Books a pending wait by what the switch told of it, as no look could be had.
     fn open_unseen(&mut self, tid: u32) {
-        let space = self.space_of(tid);
         let thread = &self.threads[&tid];
-        let mut stacks = thread.saved.clone();
-        if let (Whereabouts::Off { preempted: true, .. }, Some(saved), Some(space)) =
-            (thread.whereabouts, &stacks, space)
-        {
-            stacks = thread.ticks.stand_in(saved, &space).or(stacks);
-        }
         let state = match thread.whereabouts {
             Whereabouts::Off { preempted: false, .. } => Some(WaitState::Sleeping),
             Whereabouts::Off { .. } | Whereabouts::Unsure { runnable: Some(_) } => {
@@ -166,7 +164,7 @@ impl Tracker {
             _ => None,
         };
         match state.filter(|_| !self.outbox.is_full()) {
-            Some(state) => self.open(tid, bare(state, stacks)),
+            Some(state) => self.open(tid, bare(state, thread.stacks_at_switch())),
             None => {
                 let rounds = self.cancel_pending(tid);
                 self.sweep.attempted += rounds;
@@ -193,7 +191,8 @@ impl Tracker {
         }
         let sight = self.sight(tid, stacks, space.unwrap_or_else(|| AddressSpace::new(Vec::new())));
         self.outbox.push(Output::Waiting { sight, first_round, wait, waited_ns });
-        self.thread(tid).booking = Booking::Open;
+        let thread = self.thread(tid);
+        (thread.booking, thread.copy) = (Booking::Open, None);
         self.active.remove(&tid);
         self.open_waits += 1;
         self.sweep.kept += self.round - first_round;
