@@ -148,7 +148,7 @@ fn count_functions(
         let (sum, first) = paths.entry((process, hash)).or_insert((0, stack));
         (*sum, *first) = (*sum + count, stack.min(*first));
     }
-    counts.retain(|count| count.total > 0 && count.function > FunctionId::NO_STACK);
+    counts.retain(|count| count.total > 0 && !count.function.is_marker());
     counts.sort_by_key(|count| Reverse((count.own, count.total)));
     let heaviest = paths
         .into_iter()

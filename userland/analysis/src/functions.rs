@@ -17,6 +17,11 @@ impl FunctionId {
     /// All of a stack that has no frame.
     pub const NO_STACK: Self = Self(2);
 
+    /// Whether it stands for frames that are missing.
+    pub fn is_marker(self) -> bool {
+        self <= Self::NO_STACK
+    }
+
     pub fn index(self) -> usize {
         self.0 as usize
     }

@@ -1,21 +1,37 @@
 //! What a profile shows: deadlocks, waits and their causes, and hot code.
 //!
 //! A [`Selection`] is a profile seen through a [`Filter`], and all else is computed from one.
+//! [`Findings`] ranks what it shows.
 //! Nothing here is worded: that is for the reports. The API is internal to `sample`.
 #![forbid(unsafe_code)]
 
+mod causes;
 mod cpu;
+mod findings;
 mod functions;
 mod hangs;
+mod history;
 mod kinds;
 mod names;
+mod needs;
+mod parts;
 mod select;
+mod sites;
+mod sleeps;
 mod truncated;
+mod waits;
 
+pub use causes::*;
 pub use cpu::*;
+pub use findings::*;
 pub use functions::*;
 pub use hangs::*;
 pub use kinds::*;
 pub use names::*;
+pub use needs::*;
+pub use parts::*;
 pub use select::*;
+pub use sites::*;
+pub use sleeps::*;
 pub use truncated::*;
+pub use waits::*;

@@ -3,7 +3,8 @@
 use crate::names::printable;
 use rustc_hash::FxHashMap;
 use sample_profile::{
-    CpuMode, Id, Process, Profile, Sample, Span, StackId, Thread, ThreadId, WaitId, WaitState,
+    CpuMode, Id, Process, Profile, Sample, Span, StackId, Thread, ThreadId, WORKER_THREAD, WaitId,
+    WaitState,
 };
 use std::ops::Range;
 
@@ -66,6 +67,13 @@ impl Activity {
     pub fn is_busy(self) -> bool {
         matches!(self, Self::Running(mode) if mode != CpuMode::Idle)
     }
+
+    pub fn wait(self) -> Option<WaitId> {
+        match self {
+            Self::Running(_) => None,
+            Self::Waiting(wait) => Some(wait),
+        }
+    }
 }
 
 /// All that one thread spent on one stack and one activity.
@@ -109,6 +117,9 @@ pub struct Selection<'p> {
     pub rounds: Range<u64>,
     /// By pid, process, tid, stack and activity.
     pub entries: Vec<Entry>,
+    /// Whether the profile is one look at a kernel that has stopped. Then no wait has an age, and
+    /// every wait lasts.
+    pub is_still: bool,
     kept_threads: Vec<bool>,
 }
 
@@ -128,10 +139,17 @@ impl<'p> Selection<'p> {
             time_ns: start..end,
             rounds: round(start).max(profile.rounds.start)..round(end).min(profile.rounds.end),
             entries: Vec::new(),
+            is_still: false,
             kept_threads: profile.threads.rows().iter().map(keeps).collect(),
         };
         selection.entries = selection.add_up();
         Ok(selection)
+    }
+
+    /// All of a profile of one round, which shows a kernel that has stopped, as in a dump.
+    pub fn still(profile: &'p Profile) -> Self {
+        let all = Self::new(profile, &Filter::default()).expect("the filter names no probe");
+        Self { is_still: true, ..all }
     }
 
     /// The number of samples, which is the same in every format.
@@ -147,15 +165,22 @@ impl<'p> Selection<'p> {
         self.kept_threads[thread.index()]
     }
 
+    /// Whether a thread can be a finding. Our own workers get stuck on the storage that others do,
+    /// and would only stand in their way.
+    pub fn examines(&self, thread: ThreadId) -> bool {
+        self.keeps(thread) && self.profile.threads[thread].name != WORKER_THREAD
+    }
+
+    /// Whether a sample is of the probe and in the time range, whatever its thread.
+    pub fn counts(&self, sample: &Sample) -> bool {
+        sample.probe == self.probe && self.time_ns.contains(&sample.time_ns)
+    }
+
     /// The running samples that count, once each.
     pub fn samples(&self) -> impl Iterator<Item = &'p Sample> {
         let all =
             if self.filter.state == States::Waiting { &[][..] } else { &self.profile.samples };
-        all.iter().filter(|sample| {
-            sample.probe == self.probe
-                && self.time_ns.contains(&sample.time_ns)
-                && self.keeps(sample.thread)
-        })
+        all.iter().filter(|sample| self.counts(sample) && self.keeps(sample.thread))
     }
 
     /// The waits that count, cut to the time range. Each counts [`Self::count_of`] times.
@@ -185,12 +210,25 @@ impl<'p> Selection<'p> {
 
     /// How long a wait had lasted by the start of `round`.
     pub fn age_at(&self, span: &Span, round: u64) -> Age {
+        if self.is_still {
+            return Age::default();
+        }
+        let is_exact = span.since_is_known && !self.profile.waits[span.wait].age_is_lower_bound;
         let ns = i128::from(self.round_ns(round)) - i128::from(span.since_ns);
-        Age { ns: u64::try_from(ns.max(0)).unwrap_or(u64::MAX), is_exact: span.since_is_known }
+        Age { ns: u64::try_from(ns.max(0)).unwrap_or(u64::MAX), is_exact }
     }
 
     pub fn age_of(&self, span: &Span) -> Age {
         self.age_at(span, span.end_round)
+    }
+
+    /// Whether a thread's `later` span goes on with the wait of an `earlier` one: its age reaches
+    /// back past the end of that.
+    pub fn is_retry(&self, earlier: &Span, later: &Span) -> bool {
+        // The kernel counts ages in ticks.
+        const SLACK_NS: u64 = 20_000_000;
+        let last_seen = i128::from(self.round_ns(earlier.end_round - 1));
+        i128::from(later.since_ns) < last_seen - i128::from(SLACK_NS)
     }
 
     /// The time between the timer's firings, given the slots that it missed.

@@ -70,6 +70,10 @@ pub struct Options {
     #[arg(long)]
     merge_threads: bool,
 
+    /// In text, show one tree, by function, for all processes
+    #[arg(long)]
+    merge_processes: bool,
+
     /// In text, leave out frames with less than this share of their thread's samples
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     min_percent: Option<f64>,
@@ -107,6 +111,7 @@ pub struct Filters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum FormatName {
     Text,
+    Summary,
     Folded,
     Svg,
     Html,
@@ -125,6 +130,7 @@ enum StateName {
 /// Each format's extensions. The first match counts.
 const FORMATS: &[(FormatName, Format, &[&str])] = &[
     (FormatName::Text, Format::Text, &[".txt"]),
+    (FormatName::Summary, Format::Summary, &[]),
     (FormatName::Folded, Format::Folded, &[".folded", ".collapsed"]),
     (FormatName::Svg, Format::Svg, &[".svg"]),
     (FormatName::Html, Format::Html, &[".html", ".htm"]),
@@ -157,12 +163,14 @@ impl Options {
     fn prepare_for(&self, inputs: &[&Path]) -> anyhow::Result<Prepared> {
         let (format, filter) = (self.format()?, self.filters.filter()?);
         let mut text = TextOptions::default();
-        (text.by_function, text.inverted) = (self.by_function, self.invert);
+        text.merge_processes = self.merge_processes;
+        (text.by_function, text.inverted) = (self.by_function || self.merge_processes, self.invert);
         (text.merge_threads, text.min_percent) =
             (self.merge_threads, self.min_percent.unwrap_or(0.0));
         if format != Format::Text && text != TextOptions::default() {
             log::warn!(
-                "--by-function, --invert, --merge-threads and --min-percent only change text"
+                "--by-function, --invert, --merge-threads, --merge-processes and --min-percent \
+                 only change text"
             );
         }
         text.lines = self.lines;

@@ -46,18 +46,9 @@ pub(crate) fn timers(profile: &Profile) -> Vec<Timer<'_>> {
 pub(crate) fn losses(profile: &Profile) -> Vec<String> {
     let mut lines = Vec::new();
     for (index, counts) in profile.counts.timers.iter().enumerate() {
-        let TimerCounts { attempted, dropped, missed, .. } = *counts;
-        let lost = dropped.saturating_add(missed);
-        if lost > 0 {
-            let probe = profile.run.probes.get(index);
-            let of = probe.map(|probe| format!(" of {}", words::printable(&probe.name)));
-            lines.push(format!(
-                "lost {lost} of {attempted} timer samples{} ({:.1}%): {dropped} dropped from a \
-                 full buffer, {missed} slots missed; a lower rate loses fewer",
-                of.unwrap_or_default(),
-                words::percent(lost, attempted),
-            ));
-        }
+        let probe = profile.run.probes.get(index);
+        let of = probe.map(|probe| format!(" of {}", words::printable(&probe.name)));
+        lines.extend(timer_losses(&profile.run, counts, &of.unwrap_or_default()));
     }
     let sweep = profile.counts.sweep;
     if sweep.dropped > 0 {
@@ -82,6 +73,31 @@ pub(crate) fn losses(profile: &Profile) -> Vec<String> {
         ));
     }
     lines
+}
+
+/// A line for each way in which a timer lost samples, as a share of the target's time on CPU.
+fn timer_losses(run: &Run, counts: &TimerCounts, of: &str) -> impl Iterator<Item = String> {
+    let TimerCounts { attempted, other, dropped, missed, .. } = *counts;
+    let line = |lost: u64, due: u64, what: &str, why: &str| {
+        let share = words::percent(lost, due);
+        (lost > 0).then(|| {
+            format!(
+                "lost {lost} of {due} {what}{of}, {share:.1}% of the target's time on CPU: {why}"
+            )
+        })
+    };
+    let of_target = attempted.saturating_sub(other);
+    let (sampled, missed) = match run.os.as_str() {
+        // perf_event's timers run only in the target. Its source adds a notice with the cure.
+        "Linux" => (of_target, line(missed, of_target, "samples", "the timer did not fire")),
+        // A CPU's timer misses a slot whatever runs there, so the target loses an even share.
+        _ => {
+            let why = "the timer fired too late; a lower rate loses fewer";
+            (of_target.saturating_sub(missed), line(missed, attempted, "slots", why))
+        }
+    };
+    let why = "the buffer was full; a lower rate, or a smaller --stack-bytes, loses fewer";
+    line(dropped, sampled, "samples", why).into_iter().chain(missed)
 }
 
 /// The line for a capture file that ends before its recording did.
@@ -149,12 +165,15 @@ pub(crate) fn truncations(selection: &Selection<'_>) -> Vec<String> {
     {
         let line = |count: u64, what: &str| {
             let (share, of) = (words::percent(count, truncated.of), truncated.of);
-            format!("{share:.1}% of {side} samples ({count} of {of}) have a truncated {what}")
+            format!("{share:.1}% of {side} samples ({count} of {of}) have {what}")
         };
         lines.extend(truncated.reasons.iter().map(|&(reason, count)| {
-            line(count, &format!("stack: {}", why_truncated(reason, &selection.profile.run)))
+            let kind = if reason == Truncation::NoTick { "no" } else { "a truncated" };
+            line(count, &format!("{kind} stack: {}", why_truncated(reason, &selection.profile.run)))
         }));
-        lines.extend((truncated.kernel > 0).then(|| line(truncated.kernel, "kernel stack")));
+        lines.extend(
+            (truncated.kernel > 0).then(|| line(truncated.kernel, "a truncated kernel stack")),
+        );
     }
     lines
 }
@@ -174,7 +193,9 @@ fn why_truncated(reason: Truncation, run: &Run) -> String {
         Truncation::BadFrame => "a frame is damaged or leads outside all code",
         Truncation::DepthLimit => "it has too many frames",
         Truncation::NoUserState => "the user registers could not be read",
-        Truncation::NoTick => "the thread ended before a timer fired in it",
+        Truncation::NoTick => {
+            "no timer fired in the thread, as when it ends first; --probe profile-4999 sees more"
+        }
     };
     why.to_owned()
 }

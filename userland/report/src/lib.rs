@@ -25,11 +25,16 @@
 
 mod accounting;
 mod diff;
+mod findings;
 mod firefox;
 mod folded;
 mod html;
 mod json;
+mod phrases;
 mod pprof;
+mod recursion;
+mod still;
+mod summary;
 mod svg;
 mod text;
 mod words;
@@ -37,14 +42,19 @@ mod words;
 pub use accounting::warnings;
 pub use diff::Comparison;
 pub use sample_analysis::{Filter, Selection, States};
+pub use still::{describe_still, write_still};
 pub use text::TextOptions;
 
+use findings::Teller;
+use sample_analysis::Functions;
 use std::io::{self, Write};
 
 /// A kind of report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// A summary, then a call tree for each thread.
+    /// The findings, in at most 60 lines.
+    Summary,
+    /// The summary, then a call tree for each thread.
     Text,
     /// One line for each stack, for flame graph tools.
     Folded,
@@ -69,6 +79,10 @@ impl Format {
         out: &mut dyn Write,
     ) -> io::Result<()> {
         match self {
+            Self::Summary => {
+                let functions = Functions::new(selection.profile);
+                summary::write(&Teller::new(selection, &functions), out)
+            }
             Self::Text => text::write(selection, text, out),
             Self::Folded => folded::write(selection, out),
             Self::Pprof => pprof::write(selection, out),

@@ -7,9 +7,12 @@ use crate::{
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
-use sample_analysis::{Activity, Entry, FunctionId, Functions, Selection, Step, steps};
+use sample_analysis::{Activity, Entry, FunctionId, Functions, Selection, Step, steps, total};
 use sample_profile::{CpuMode, ImageId, LocationId, NameId};
-use std::io::{self, Write};
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
 
 /// The messages, with only the fields that are used. Every field that is a string in meaning is
 /// an index into `string_table`.
@@ -116,7 +119,7 @@ mod proto {
 }
 
 /// A location of the profile, or a marker.
-type Place = Result<LocationId, FunctionId>;
+type Spot = Result<LocationId, FunctionId>;
 
 /// Everything but the samples, with the id that each row was given.
 struct Tables<'a> {
@@ -125,7 +128,7 @@ struct Tables<'a> {
     message: proto::Profile,
     strings: FxHashMap<String, i64>,
     mappings: FxHashMap<ImageId, usize>,
-    locations: FxHashMap<Place, u64>,
+    locations: FxHashMap<Spot, u64>,
     function_ids: FxHashMap<(FunctionId, Option<NameId>), u64>,
 }
 
@@ -141,6 +144,10 @@ pub(crate) fn write(selection: &Selection<'_>, out: &mut dyn Write) -> io::Resul
     };
     tables.string("");
     tables.describe_run();
+    // pprof takes the first mapping for the program.
+    if let Some(image) = main_image(selection) {
+        tables.mapping(image, 0);
+    }
     // Messages written end to end read as one, so the samples need not all be in memory.
     let mut out = GzEncoder::new(out, Compression::default());
     for entries in selection.entries.chunks(1024) {
@@ -149,6 +156,25 @@ pub(crate) fn write(selection: &Selection<'_>, out: &mut dyn Write) -> io::Resul
     }
     out.write_all(&tables.message.encode_to_vec())?;
     out.try_finish()
+}
+
+/// The program of the process that ran the most, or else has the most samples.
+fn main_image(selection: &Selection<'_>) -> Option<ImageId> {
+    let profile = selection.profile;
+    let programs = selection.processes().filter(|(process, _)| !process.is_kernel);
+    let (process, entries) = programs.max_by_key(|(process, entries)| {
+        let busy = entries.iter().filter(|entry| entry.activity.is_busy());
+        (total(busy), total(*entries), Reverse(process.pid))
+    })?;
+    let named = profile.images.iter().find(|(_, image)| Some(&image.path) == process.path.as_ref());
+    let mut mapped = process.mappings.iter().map(|mapping| mapping.image);
+    let outermost = |entry: &Entry| {
+        let frames = profile.walk(profile.stacks[entry.stack].user);
+        frames.filter_map(|frame| profile.location_of(frame).image).last()
+    };
+    (mapped.find(|&image| Some(&profile.images[image].path) == process.path.as_ref()))
+        .or(named.map(|(id, _)| id))
+        .or_else(|| entries.iter().find_map(outermost))
 }
 
 fn signed(value: u64) -> i64 {
@@ -207,7 +233,7 @@ impl Tables<'_> {
         proto::Sample { location_id, value: [entry.count, wall, cpu].map(signed).into(), label }
     }
 
-    fn location(&mut self, place: Place) -> u64 {
+    fn location(&mut self, place: Spot) -> u64 {
         if let Some(&id) = self.locations.get(&place) {
             return id;
         }

@@ -1,12 +1,16 @@
 //! From each blocked thread, through the owners, to the thread at the root.
 
-use super::{Chain, Deadlock, History, LASTING_NS, Root, Waiter};
+use super::{Chain, Deadlock, Root, Waiter};
 use crate::{
-    kinds,
-    select::{Activity, Age},
+    history::History,
+    kinds::{LASTING_NS, is_hand_off, is_io, is_uninterruptible},
+    needs,
+    select::{Activity, Age, Selection},
+    sites::Sites,
+    sleeps::KernelSleep,
 };
 use rustc_hash::FxHashSet;
-use sample_profile::{Profile, Resource, Span, ThreadId, WaitId, WaitState};
+use sample_profile::{Resource, Span, ThreadId, WaitId, WaitState};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 /// A thread heads a chain if it spent at least one part in this many of the time on one wait.
@@ -24,7 +28,11 @@ struct Head<'h> {
     longest: &'h Span,
 }
 
-pub(super) fn find(history: &History<'_, '_>, deadlocks: &[Deadlock]) -> Vec<Chain> {
+pub(super) fn find(
+    history: &History<'_, '_>,
+    sites: &Sites<'_>,
+    deadlocks: &[Deadlock],
+) -> Vec<Chain> {
     let selection = history.selection;
     let members = deadlocks.iter().flat_map(|deadlock| &deadlock.members);
     let deadlocked = FxHashSet::from_iter(members.map(|member| (member.thread, member.wait)));
@@ -39,50 +47,75 @@ pub(super) fn find(history: &History<'_, '_>, deadlocks: &[Deadlock]) -> Vec<Cha
         let (through, root) =
             follow(history, head.longest, &deadlocked, budget.clamp(8, MAX_LENGTH));
         budget = budget.saturating_sub(through.len());
+        let is_hand_off = |link: &Waiter| is_hand_off(&selection.profile.waits[link.wait]);
         if !matches!(root, Root::Cycle(_)) {
-            inner.extend(through.iter().map(|link| (link.thread, link.wait)));
+            // A shell's wait must not swallow that of its child, which is the one to tell.
+            let is_shell = is_hand_off(&head.waiters[0]);
+            let links = through.iter().take_while(|link| !is_shell || is_hand_off(link));
+            inner.extend(links.map(|link| (link.thread, link.wait)));
         }
         let blocked_ns = selection.round_ns(head.rounds);
-        let links = head.waiters.iter().take(1).chain(&through);
-        let is_routine = is_routine(selection.profile, links, root);
-        chains.push(Chain { waiters: head.waiters, through, root, blocked_ns, is_routine });
+        let (is_stuck, is_routine) = judge(selection, sites, &head.waiters[0], &through, root);
+        let waiters = head.waiters;
+        chains.push(Chain { waiters, through, root, blocked_ns, is_stuck, is_routine });
     }
     // A chain whose heads are all links of longer ones says nothing new.
     chains.retain(|chain| chain.waiters.iter().any(|w| !inner.contains(&(w.thread, w.wait))));
-    chains.sort_by_key(|chain| (chain.is_routine, Reverse(chain.blocked_ns)));
+    chains.sort_by_key(|chain| (!chain.is_stuck, chain.is_routine, Reverse(chain.blocked_ns)));
     chains
 }
 
-fn is_routine<'w>(profile: &Profile, links: impl Iterator<Item = &'w Waiter>, root: Root) -> bool {
-    let is_stuck = match root {
-        Root::Deadlock(_) | Root::Cycle(_) => true,
-        Root::Thread { activity: Activity::Waiting(wait), .. } => {
+/// Whether a chain is stuck, and whether it is routine.
+fn judge(
+    selection: &Selection<'_>,
+    sites: &Sites<'_>,
+    head: &Waiter,
+    through: &[Waiter],
+    root: Root,
+) -> (bool, bool) {
+    let profile = selection.profile;
+    // Whether the root is in trouble, and whether a deadlock or a long wait of its own tells so.
+    let (is_trouble, is_told) = match root {
+        Root::Deadlock(thread) => (true, selection.examines(thread)),
+        Root::Thread { thread, stack, activity: Activity::Waiting(wait), age } => {
             let wait = &profile.waits[wait];
-            wait.state == WaitState::Stopped || kinds::is_uninterruptible(wait)
+            let is_idle = profile.process_of(thread).is_kernel
+                && needs::kernel_sleep(sites, stack, wait) != KernelSleep::Working;
+            let is_hung = is_io(wait) || (is_uninterruptible(wait) && !is_idle);
+            // A child that reads a disk is at work, but under a lock each read holds others up.
+            let is_hung =
+                is_hung && (age.ns >= LASTING_NS || !is_hand_off(&profile.waits[head.wait]));
+            (is_hung || wait.state == WaitState::Stopped, is_hung && selection.examines(thread))
         }
-        _ => false,
+        _ => (false, false),
     };
-    let mut blockers = links.filter_map(|link| profile.waits[link.wait].blocker.as_ref());
-    !is_stuck
-        && blockers.all(|blocker| {
-            matches!(blocker.resource, Resource::Join | Resource::Child | Resource::Pipe)
-        })
+    let wait = &profile.waits[head.wait];
+    let is_routine = is_hand_off(wait)
+        && match through.iter().find(|link| !is_hand_off(&profile.waits[link.wait])) {
+            _ if matches!(root, Root::Cycle(_)) => false,
+            Some(link) => selection.examines(link.thread),
+            None => !is_trouble || is_told,
+        };
+    let is_hung = is_uninterruptible(wait) && !is_hand_off(wait);
+    (!is_routine && head.age.ns >= LASTING_NS && (is_trouble || is_hung), is_routine)
 }
 
 fn heads<'h>(history: &'h History<'_, '_>) -> impl Iterator<Item = Head<'h>> {
     let selection = history.selection;
     let length = |span: &Span| span.end_round - span.first_round;
-    let mut by_thread = BTreeMap::<(WaitId, ThreadId), (u64, &Span)>::new();
+    let mut by_thread = BTreeMap::<(WaitId, ThreadId), (u64, &Span, Waiter)>::new();
     for span in history.blocked() {
-        let (rounds, longest) = by_thread.entry((span.wait, span.thread)).or_insert((0, span));
+        let new = Waiter::new(selection, span);
+        let (rounds, longest, oldest) =
+            by_thread.entry((span.wait, span.thread)).or_insert((0, span, new));
         *rounds = rounds.saturating_add(length(span));
         *longest = if length(span) >= length(longest) { span } else { longest };
+        *oldest = if new.age >= oldest.age { new } else { *oldest };
     }
     let enough = selection.rounds.end.saturating_sub(selection.rounds.start) / SHARE;
     let mut heads = BTreeMap::<WaitId, Head<'h>>::new();
-    for (rounds, span) in by_thread.into_values() {
-        let has_just_stuck =
-            span.end_round == selection.rounds.end && selection.age_of(span).ns >= LASTING_NS;
+    for (rounds, span, oldest) in by_thread.into_values() {
+        let has_just_stuck = oldest.is_current && oldest.age.ns >= LASTING_NS;
         if rounds < enough && !has_just_stuck {
             continue;
         }
@@ -91,7 +124,7 @@ fn heads<'h>(history: &'h History<'_, '_>) -> impl Iterator<Item = Head<'h>> {
             rounds: 0,
             longest: span,
         });
-        head.waiters.push(Waiter::new(span, selection.age_of(span)));
+        head.waiters.push(oldest);
         head.rounds = head.rounds.saturating_add(rounds);
         head.longest = if length(span) > length(head.longest) { span } else { head.longest };
     }
@@ -146,7 +179,7 @@ fn follow(
             let activity = Activity::Waiting(next.wait);
             break Root::Thread { thread, stack: next.stack, activity, age };
         }
-        through.push(Waiter::new(next, age));
+        through.push(Waiter::new(selection, next));
         span = next;
     };
     (through, root)

@@ -3,7 +3,8 @@
 //! Any one owner can end a wait, and any thread of an owning process. So a thread is stuck only
 //! if all that could wake it are stuck too.
 
-use super::{Deadlock, History, LASTING_NS, Waiter};
+use super::{Deadlock, Waiter};
+use crate::{history::History, kinds::LASTING_NS};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sample_profile::{Span, ThreadId};
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -52,7 +53,7 @@ pub(super) fn find(history: &History<'_, '_>) -> (Vec<Deadlock>, bool) {
 fn has_lasted(history: &History<'_, '_>, span: &Span, round: u64) -> bool {
     let rounds = &history.selection.rounds;
     let seen = round + 1 - span.first_round;
-    history.selection.age_at(span, round + 1).ns >= LASTING_NS
+    history.has_been_blocked(span, round + 1, LASTING_NS)
         || (is_at_end(history, round) && seen >= FEWEST_ROUNDS.max((rounds.end - rounds.start) / 2))
 }
 
@@ -162,7 +163,10 @@ fn judge(history: &History<'_, '_>, cycle: &[&Span], round: u64) -> Option<Deadl
     if cycle.iter().all(|span| span.end_round > round + 1) {
         return None;
     }
-    let waiter = |span: &&Span| Waiter::new(span, selection.age_at(span, round + 1));
+    let waiter = |span: &&Span| Waiter {
+        age: selection.age_at(span, round + 1),
+        ..Waiter::new(selection, span)
+    };
     let mut members = Vec::from_iter(cycle.iter().map(waiter));
     let tid = |index: &usize| selection.profile.threads[members[*index].thread].tid;
     let lowest = (0..members.len()).min_by_key(tid)?;

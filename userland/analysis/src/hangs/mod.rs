@@ -2,26 +2,23 @@
 
 mod chains;
 mod deadlocks;
-mod history;
 mod long_waits;
 
 use crate::{
-    Selection, States,
-    select::{Activity, Age},
+    history::History,
+    select::{Activity, Age, Selection, States},
+    sites::Sites,
+    sleeps::KernelSleep,
 };
-use history::History;
 use sample_profile::{Span, StackId, ThreadId, WaitId};
-
-/// How long a wait must have lasted to be more than passing.
-const LASTING_NS: u64 = 500_000_000;
 
 #[derive(Debug, Default)]
 pub struct Hangs {
     /// Oldest first.
     pub deadlocks: Vec<Deadlock>,
-    /// The routine ones last, then by the time that they cost.
+    /// The stuck ones first and the routine ones last, then by the time that they cost.
     pub chains: Vec<Chain>,
-    /// Those of user threads first, then longest first.
+    /// The routine ones last, and longest first.
     pub long_waits: Vec<LongWait>,
     /// Whether the search for deadlocks gave up because the profile has too many blocked threads.
     pub is_partial: bool,
@@ -34,6 +31,8 @@ pub struct Waiter {
     pub stack: StackId,
     pub wait: WaitId,
     pub age: Age,
+    /// Whether it still waited when the time range ended.
+    pub is_current: bool,
 }
 
 /// Threads that only each other could wake.
@@ -58,8 +57,10 @@ pub struct Chain {
     pub root: Root,
     /// The time that the waiters spent in that wait, added up.
     pub blocked_ns: u64,
-    /// Whether it is only joins, children and pipes, behind a thread that is not stuck, as a
-    /// shell's is.
+    /// Whether the head has long waited for a root that is stuck, or where no signal can end it.
+    pub is_stuck: bool,
+    /// Whether the head waits for a thread, a child or a pipe, as a shell does, and any trouble
+    /// behind that is told by itself.
     pub is_routine: bool,
 }
 
@@ -77,29 +78,48 @@ pub enum Root {
     Unknown,
 }
 
-/// Threads that share a channel and a kernel stack in a lasting wait that no signal can end.
+/// Threads that share an object and a kernel stack in a lasting wait, which is for I/O or which
+/// no signal can end.
 #[derive(Debug, PartialEq, Eq)]
 pub struct LongWait {
     /// Oldest first.
     pub waiters: Vec<Waiter>,
-    /// Whether all are kernel threads that wait for no lock, as idle ones do.
-    pub is_routine: bool,
+    /// A program's thread is always `Working`.
+    pub sleep: KernelSleep,
 }
 
 impl Hangs {
-    pub fn new(selection: &Selection<'_>) -> Self {
-        if selection.filter.state == States::Running {
+    pub(crate) fn new(history: &History<'_, '_>, sites: &Sites<'_>) -> Self {
+        if history.selection.filter.state == States::Running {
             return Self::default();
         }
-        let history = History::new(selection);
-        let (deadlocks, is_partial) = deadlocks::find(&history);
-        let chains = chains::find(&history, &deadlocks);
-        Self { deadlocks, chains, long_waits: long_waits::find(selection), is_partial }
+        let (deadlocks, is_partial) = deadlocks::find(history);
+        let chains = chains::find(history, sites, &deadlocks);
+        let long_waits = long_waits::find(history.selection, sites);
+        Self { deadlocks, chains, long_waits, is_partial }
     }
 }
 
 impl Waiter {
-    fn new(span: &Span, age: Age) -> Self {
-        Self { thread: span.thread, stack: span.stack, wait: span.wait, age }
+    fn new(selection: &Selection<'_>, span: &Span) -> Self {
+        let Span { thread, stack, wait, end_round, .. } = *span;
+        // The last round may have been cut off in mid-sweep.
+        let is_current = selection.rounds.end - end_round <= 1;
+        Self { thread, stack, wait, age: selection.age_of(span), is_current }
+    }
+}
+
+impl Root {
+    /// The root and its wait, if it is a thread that waits.
+    pub fn waiting(self) -> Option<(ThreadId, WaitId)> {
+        let Self::Thread { thread, activity, .. } = self else { return None };
+        Some((thread, activity.wait()?))
+    }
+}
+
+impl LongWait {
+    /// Whether these are kernel threads with nothing to do, as far as can be told.
+    pub fn is_routine(&self) -> bool {
+        self.sleep != KernelSleep::Working
     }
 }

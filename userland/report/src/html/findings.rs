@@ -1,23 +1,25 @@
-//! Deadlocks, blocked chains and long waits, put into words for the page.
+//! The findings, with the page's numbers for their threads and stacks.
 
-use super::data::{Tables, activity_lines, state};
-use crate::words;
-use sample_analysis::{Activity, Age, Chain, Deadlock, Hangs, LongWait, Root, Waiter};
-use sample_profile::{Resource, StackId, ThreadId, Wait};
+use super::tables::Tables;
+use crate::{
+    findings::{self, Detail, Teller},
+    phrases, summary, words,
+};
+use sample_analysis::{Activity, Finding, Hangs};
 use serde::Serialize;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Finding {
+pub(super) struct Panel {
     kind: &'static str,
-    /// Whether the summary announces it. A shell that waits for its child is not.
-    is_urgent: bool,
+    /// Whether the summary has it, as it has in the text report.
+    is_ranked: bool,
     title: String,
-    note: String,
+    details: Vec<Detail>,
     links: Vec<Link>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Link {
     who: Vec<Who>,
     state: Option<&'static str>,
@@ -34,120 +36,50 @@ struct Who {
     activity: Option<usize>,
 }
 
-pub(super) fn describe(hangs: &Hangs, tables: &mut Tables<'_>) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(hangs.deadlocks.iter().map(|found| deadlock(found, tables)));
-    findings.extend(hangs.chains.iter().map(|found| chain(found, tables)));
-    findings.extend(hangs.long_waits.iter().map(|found| long_wait(found, tables)));
-    findings.sort_by_key(|finding| !finding.is_urgent);
-    findings
-}
-
-/// Whether a wait is for something that is held, rather than for another's work to end.
-pub(super) fn is_for_lock(wait: &Wait) -> bool {
-    let resource = wait.blocker.as_ref().map(|blocker| blocker.resource);
-    !matches!(resource, None | Some(Resource::Join | Resource::Child | Resource::Pipe))
-}
-
-fn deadlock(deadlock: &Deadlock, tables: &mut Tables<'_>) -> Finding {
-    let mut note = format!("for {}", words::age(deadlock.age));
-    note.extend(
-        deadlock.ended_ns.map(|ns| format!(", until {} into the run", words::duration(ns))),
-    );
-    Finding {
-        kind: "deadlock",
-        is_urgent: true,
-        title: format!("Deadlock: {} in a cycle", threads_of(&deadlock.members, tables)),
-        note,
-        links: deadlock.members.iter().map(|&member| waiting(&[member], tables)).collect(),
-    }
-}
-
-fn chain(chain: &Chain, tables: &mut Tables<'_>) -> Finding {
-    let profile = tables.profile;
-    let mut links = vec![waiting(&chain.waiters, tables)];
-    links.extend(chain.through.iter().map(|&link| waiting(&[link], tables)));
-    let mut ends_in = |thread, line: &str| {
-        let who = vec![who(thread, None, Age::default(), tables)];
-        links.push(Link { who, lines: vec![line.to_owned()], ..Link::default() });
-    };
-    let last = &profile.waits[chain.through.last().unwrap_or(&chain.waiters[0]).wait];
-    let behind = match chain.root {
-        Root::Thread { thread, stack, activity, age } => {
-            links.push(link(
-                vec![who(thread, Some(activity), age, tables)],
-                activity,
-                stack,
-                tables,
-            ));
-            words::thread(profile, thread)
-        }
-        Root::Deadlock(thread) => {
-            ends_in(thread, "is in a deadlock");
-            "a deadlock".into()
-        }
-        Root::Cycle(thread) => {
-            ends_in(thread, "is earlier in this chain; the cycle did not last");
-            "a passing cycle".into()
-        }
-        Root::Owners | Root::Unknown => {
-            last.blocker.as_ref().map(words::blocker).unwrap_or_default()
+/// The summary's findings in their order, then the other deadlocks, chains and long waits.
+pub(super) fn describe(teller: &Teller<'_>, tables: &mut Tables<'_>) -> Vec<Panel> {
+    let Hangs { deadlocks, chains, long_waits, .. } = &teller.findings.hangs;
+    let ranked = &teller.findings.ranked;
+    let ranked = &ranked[..ranked.len().min(summary::FINDINGS)];
+    let others = ((0..deadlocks.len()).map(Finding::Deadlock))
+        .chain((0..chains.len()).map(Finding::Chain))
+        .chain((0..long_waits.len()).map(Finding::LongWait))
+        .filter(|finding| !ranked.contains(finding));
+    let panel = |(place, finding)| {
+        let account = teller.tell(finding);
+        let is_routine = match finding {
+            Finding::Chain(number) => chains[number].is_routine,
+            Finding::LongWait(number) => long_waits[number].is_routine(),
+            _ => false,
+        };
+        Panel {
+            kind: if is_routine { "routine" } else { account.kind },
+            is_ranked: place < ranked.len(),
+            title: account.headline,
+            details: account.details,
+            links: account.links.into_iter().map(|one| link(one, tables)).collect(),
         }
     };
-    let mut waits = chain.waiters.iter().take(1).chain(&chain.through);
-    Finding {
-        kind: "chain",
-        is_urgent: waits.any(|link| is_for_lock(&profile.waits[link.wait])),
-        title: format!("{} behind {behind}", threads_of(&chain.waiters, tables)),
-        note: format!("blocked for {} in all", words::duration(chain.blocked_ns)),
-        links,
-    }
+    ranked.iter().copied().chain(others).enumerate().map(panel).collect()
 }
 
-fn long_wait(long: &LongWait, tables: &mut Tables<'_>) -> Finding {
-    let oldest = long.waiters[0];
-    let wait = &tables.profile.waits[oldest.wait];
-    Finding {
-        kind: if long.is_routine { "routine" } else { "wait" },
-        is_urgent: !long.is_routine,
-        title: format!("{} {}", threads_of(&long.waiters, tables), words::wait(wait)),
-        note: format!("for {}", words::age(oldest.age)),
-        links: vec![waiting(&long.waiters, tables)],
-    }
-}
-
-/// `3 threads of nginx`, or `3 threads` if their processes' names differ.
-fn threads_of(waiters: &[Waiter], tables: &Tables<'_>) -> String {
-    let name = |waiter: &Waiter| words::process_name(tables.profile.process_of(waiter.thread));
-    let (threads, first) = (words::plural(waiters.len(), "thread"), name(&waiters[0]));
-    if waiters.iter().all(|waiter| name(waiter) == first) {
-        return format!("{threads} of {first}");
-    }
-    threads
-}
-
-/// Threads in one wait, with the stack of the first.
-fn waiting(waiters: &[Waiter], tables: &mut Tables<'_>) -> Link {
-    let activity = |waiter: &Waiter| Activity::Waiting(waiter.wait);
-    let all = waiters.iter().map(|one| who(one.thread, Some(activity(one)), one.age, tables));
-    link(all.collect(), activity(&waiters[0]), waiters[0].stack, tables)
-}
-
-fn link(who: Vec<Who>, activity: Activity, stack: StackId, tables: &mut Tables<'_>) -> Link {
+fn link(link: findings::Link, tables: &mut Tables<'_>) -> Link {
+    let who = link.threads.iter().map(|&(thread, activity, age)| {
+        let mut text = phrases::thread(tables.sites.profile, thread);
+        text.extend((age.ns > 0).then(|| format!(", for {}", words::age(age))));
+        let wait = activity.and_then(Activity::wait);
+        Who {
+            text,
+            thread: tables.thread_number(thread),
+            activity: wait.and_then(|w| tables.wait_number(w)),
+        }
+    });
+    let who = who.collect();
+    let stack = link.seen.map(|(_, stack)| tables.stack(stack)).unwrap_or_default();
     Link {
         who,
-        state: Some(state(tables.profile, activity)),
-        lines: activity_lines(tables.profile, activity),
-        stack: tables.stack(stack).into_iter().rev().collect(),
-    }
-}
-
-fn who(thread: ThreadId, activity: Option<Activity>, age: Age, tables: &Tables<'_>) -> Who {
-    let mut text = words::thread(tables.profile, thread);
-    text.extend((age.ns > 0).then(|| format!(", for {}", words::age(age))));
-    Who {
-        text,
-        thread: tables.thread_numbers.get(&thread).copied(),
-        activity: activity
-            .and_then(|activity| tables.activity_numbers.get(&(activity, None)).copied()),
+        state: link.seen.map(|(activity, stack)| tables.state(activity, stack)),
+        lines: link.lines,
+        stack: stack.into_iter().rev().collect(),
     }
 }

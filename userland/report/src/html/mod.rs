@@ -4,6 +4,7 @@
 
 mod data;
 mod findings;
+mod tables;
 
 use crate::svg::Escaped;
 use sample_analysis::Selection;
@@ -16,9 +17,12 @@ const SCRIPT: &str = concat!(
     include_str!("assets/format.js"),
     include_str!("assets/recording.js"),
     include_str!("assets/select.js"),
+    include_str!("assets/address.js"),
+    include_str!("assets/range.js"),
     include_str!("assets/timeline.js"),
     include_str!("assets/flame.js"),
     include_str!("assets/tree.js"),
+    include_str!("assets/findings.js"),
     include_str!("assets/summary.js"),
     include_str!("assets/blocked.js"),
     include_str!("assets/main.js"),

@@ -1,23 +1,19 @@
 //! Deadlocks, blocked chains and long waits in the JSON report.
 
 use super::threads::wait;
-use crate::words::printable;
-use sample_analysis::{
-    Activity, Age, Chain, Deadlock, Functions, Hangs, LongWait, Root, Selection, Waiter,
-};
+use crate::{findings::Teller, words::printable};
+use sample_analysis::{Activity, Age, Chain, Deadlock, LongWait, Root, Waiter};
 use sample_profile::{StackId, ThreadId};
 use serde_json::{Value, json};
 
-pub(super) fn describe(
-    selection: &Selection<'_>,
-    hangs: &Hangs,
-    functions: &Functions<'_>,
-) -> Value {
-    let profile = selection.profile;
+pub(crate) fn describe(teller: &Teller<'_>) -> Value {
+    let (selection, functions) = (teller.selection, teller.sites.functions);
+    let (profile, hangs) = (selection.profile, &teller.findings.hangs);
     let name = |thread: ThreadId| {
         let (process, thread) = (profile.process_of(thread), &profile.threads[thread]);
         json!({
             "pid": process.pid,
+            "jail": super::jail(process.jail.as_ref()),
             "process": printable(&process.name),
             "tid": thread.tid,
             "name": printable(&thread.name),
@@ -46,6 +42,7 @@ pub(super) fn describe(
         let threads =
             deadlock.members.iter().map(|member| with_stack(waiter(member), member.stack));
         json!({
+            "text": teller.deadlock_headline(deadlock),
             "age_ns": deadlock.age.ns,
             "ended_ns": deadlock.ended_ns,
             "threads": Vec::from_iter(threads),
@@ -62,6 +59,7 @@ pub(super) fn describe(
             Root::Unknown => ("unknown", Value::Null),
         };
         json!({
+            "text": teller.chain_headline(chain),
             "threads": Vec::from_iter(chain.waiters.iter().map(waiter)),
             "through": Vec::from_iter(chain.through.iter().map(waiter)),
             "end": end,
@@ -72,8 +70,9 @@ pub(super) fn describe(
     };
     let long_wait = |group: &LongWait| {
         json!({
+            "text": teller.long_wait_headline(group),
             "age_ns": group.waiters[0].age.ns,
-            "routine": group.is_routine,
+            "routine": group.is_routine(),
             "threads": Vec::from_iter(group.waiters.iter().map(waiter)),
             "stack": stack(group.waiters[0].stack),
         })

@@ -2,11 +2,12 @@
 //!
 //! The large arrays are written one element at a time, so memory does not grow with the output.
 
-mod hangs;
+mod findings;
+pub(crate) mod hangs;
 mod threads;
 
-use crate::{accounting, words::printable};
-use sample_analysis::{CpuUse, Functions, Hangs, Selection, Shares, States, Truncated};
+use crate::{accounting, findings::Teller, words::printable};
+use sample_analysis::{CpuUse, Functions, Selection, Shares, States, Truncated};
 use sample_profile::Jail;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -20,18 +21,20 @@ const TOP: usize = 100;
 
 pub(crate) fn write(selection: &Selection<'_>, out: &mut dyn Write) -> io::Result<()> {
     let functions = Functions::new(selection.profile);
-    let (hangs, frames) = (Hangs::new(selection), Frames::new(selection, &functions));
+    let (teller, frames) = (Teller::new(selection, &functions), Frames::new(selection, &functions));
     write!(out, "{{\"version\":{VERSION}")?;
     let summary = CpuUse::new(selection, &functions);
     let parts = [
         run(selection),
         accounts(selection),
         cpu_use(selection, &summary, &functions),
-        hangs::describe(selection, &hangs, &functions),
+        hangs::describe(&teller),
     ];
     for (key, value) in parts.iter().filter_map(Value::as_object).flatten() {
         write!(out, ",\n\"{key}\":{value}")?;
     }
+    write_array("findings", findings::findings(&teller), out)?;
+    write_array("waits", findings::waits(&teller), out)?;
     write_array("frames", frames.describe(), out)?;
     let processes =
         selection.processes().map(|(process, entries)| frames.process(process, entries));

@@ -171,6 +171,8 @@ pub(super) fn wait(wait: &Wait, age: Age) -> Value {
         "interruptible": wait.interruptible,
         "syscall": wait.syscall.as_deref().map(printable),
         "mount": wait.mount.as_deref().map(printable),
+        "pool": wait.pool.as_deref().map(printable),
+        "device": wait.device.as_deref().map(printable),
         "age_ns": age.ns,
         "age_is_exact": age.is_exact,
         "blocker": wait.blocker.as_ref().map(|blocker| json!({

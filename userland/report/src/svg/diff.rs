@@ -7,7 +7,7 @@ use super::{
     draw::{Colour, Frame, Look, draw},
     tree::Visit,
 };
-use crate::{Comparison, words};
+use crate::{Comparison, recursion, words};
 use std::io::{self, Write};
 
 const GREW: Colour = Colour([0xf2, 0x6d, 0x5f]);
@@ -24,7 +24,9 @@ fn write(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
     let mut tree = PathTree::new(None);
     let mut leaves = Vec::new();
     for stack in &comparison.stacks {
-        leaves.push((tree.insert(stack.path.iter().copied().map(Some))?, stack.weights));
+        let mut path = Vec::from_iter(stack.path.iter().copied().map(Some));
+        recursion::fold(&mut path, |label| label, None);
+        leaves.push((tree.insert(path)?, stack.weights));
     }
     let totals = |pick: fn([f64; 2]) -> f64| {
         tree.totals(leaves.iter().map(|&(node, weights)| (node, pick(weights))))
@@ -42,7 +44,8 @@ fn write(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
         let is_kernel = name(label).is_some_and(|name| name.is_kernel);
         let space = if is_kernel { ", kernel" } else { "" };
         Look {
-            name: name(label).map_or("all", |name| &name.text),
+            name: name(label)
+                .map_or(if node == 0 { "all" } else { recursion::MARK }, |name| &name.text),
             figures: format!(
                 "{:.1} \u{2192} {:.1} ms/s, {change}{space}",
                 before * 1e3,

@@ -13,7 +13,10 @@ const LINE: usize = 17;
 /// The advance of a monospace letter in a box.
 const LETTER: f64 = 6.7;
 /// A narrower box is left out, with all that it calls. Its parent still counts it.
-const NARROWEST: f64 = 0.1;
+const NARROWEST: f64 = 1.0;
+/// Past this many boxes the narrowest are left out too, up to those of [`ALWAYS_DRAWN`] pixels.
+const MOST_BOXES: usize = 10_000;
+const ALWAYS_DRAWN: f64 = 12.0;
 /// The most letters of a name in a tooltip, which every box repeats.
 const LONGEST_NAME: usize = 1000;
 
@@ -68,6 +71,13 @@ pub(super) fn draw<'a, Label: Copy>(
 ) -> io::Result<()> {
     let boxes = place(visits, widths);
     let rows = boxes.iter().map(|(visit, ..)| visit.depth + 1).max().unwrap_or(1);
+    let mut notes = frame.notes.to_vec();
+    if !boxes.is_empty() && boxes.len() < visits.iter().filter(|v| widths[v.node] > 0.0).count() {
+        notes.push(
+            "Calls too narrow to see are left out. They still count in their callers.".into(),
+        );
+    }
+    let frame = &Frame { notes: &notes, ..*frame };
     let legend_y = 46 + frame.notes.len() * LINE + 4;
     let top = legend_y + 12;
     let bottom = top + rows * ROW;
@@ -108,7 +118,13 @@ fn place<Label: Copy>(visits: &[Visit<Label>], widths: &[f64]) -> Vec<(Visit<Lab
         next_x.extend([x + width, x]);
         (visit, x, width)
     });
-    placed.filter(|&(.., width)| width >= NARROWEST).collect()
+    let mut boxes = Vec::from_iter(placed.filter(|&(.., width)| width >= NARROWEST));
+    if boxes.len() > MOST_BOXES {
+        let mut widths = Vec::from_iter(boxes.iter().map(|&(.., width)| width));
+        let too_narrow = *widths.select_nth_unstable_by(MOST_BOXES, |a, b| b.total_cmp(a)).1;
+        boxes.retain(|&(.., width)| width > too_narrow || width >= ALWAYS_DRAWN);
+    }
+    boxes
 }
 
 fn write_frame(

@@ -7,7 +7,7 @@ mod tree;
 pub(crate) use draw::Escaped;
 pub(crate) use tree::{PathTree, too_large};
 
-use crate::{accounting, words};
+use crate::{accounting, recursion, words};
 use draw::{Colour, Frame, Look, draw};
 use sample_analysis::{Activity, FunctionId, Functions, Selection};
 use std::io::{self, Write};
@@ -26,6 +26,7 @@ enum Label {
     Process(u32),
     Running(FunctionId),
     Waiting(FunctionId),
+    Recursion,
 }
 
 pub(crate) fn write(selection: &Selection<'_>, out: &mut dyn Write) -> io::Result<()> {
@@ -46,7 +47,9 @@ pub(crate) fn write(selection: &Selection<'_>, out: &mut dyn Write) -> io::Resul
                 Activity::Waiting(_) => Label::Waiting,
             };
             functions.of_stack(entry.stack, &mut path);
-            let leaf = tree.insert([root].into_iter().chain(path.iter().copied().map(label)))?;
+            let mut labels = Vec::from_iter(path.iter().copied().map(label));
+            recursion::fold(&mut labels, |label| label, Label::Recursion);
+            let leaf = tree.insert([root].into_iter().chain(labels))?;
             leaves.push((leaf, entry.count as f64));
         }
     }
@@ -54,12 +57,13 @@ pub(crate) fn write(selection: &Selection<'_>, out: &mut dyn Write) -> io::Resul
 
     let name = |label| match label {
         Label::All => "all",
+        Label::Recursion => recursion::MARK,
         Label::Process(index) => &*processes[index as usize],
         Label::Running(function) | Label::Waiting(function) => &*functions[function].name,
     };
     let look = |Visit { node, label, .. }| {
         let (class, colour) = match label {
-            Label::All | Label::Process(_) => ("process", NEUTRAL),
+            Label::All | Label::Process(_) | Label::Recursion => ("process", NEUTRAL),
             Label::Running(function) if functions[function].is_kernel => ("kernel", KERNEL),
             Label::Waiting(function) if functions[function].is_kernel => {
                 ("kernel waiting", KERNEL_WAITING)

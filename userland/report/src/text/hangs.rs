@@ -1,9 +1,10 @@
 //! The paragraphs on deadlocks, blocked chains and long waits.
 
 use super::function_and_file;
-use crate::words;
+use crate::{findings::Teller, phrases, words};
 use sample_analysis::{
-    Activity, Chain, Deadlock, FunctionId, Functions, Hangs, LongWait, Root, Selection, Waiter,
+    Activity, Chain, Deadlock, FunctionId, Functions, KernelSleep, LongWait, Root, Selection,
+    Waiter, is_uninterruptible,
 };
 use sample_profile::StackId;
 use std::io::{self, Write};
@@ -18,18 +19,15 @@ const FRAMES: usize = 60;
 const ROOT_FRAMES: usize = 24;
 
 struct Writer<'a> {
+    teller: &'a Teller<'a>,
     selection: &'a Selection<'a>,
     functions: &'a Functions<'a>,
     out: &'a mut dyn Write,
 }
 
-pub(super) fn write(
-    selection: &Selection<'_>,
-    functions: &Functions<'_>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let hangs = Hangs::new(selection);
-    let mut writer = Writer { selection, functions, out };
+pub(crate) fn write(teller: &Teller<'_>, out: &mut dyn Write) -> io::Result<()> {
+    let (selection, hangs) = (teller.selection, &teller.findings.hangs);
+    let mut writer = Writer { teller, selection, functions: teller.sites.functions, out };
     hangs.deadlocks.iter().try_for_each(|deadlock| writer.deadlock(deadlock))?;
     if hangs.is_partial {
         writeln!(
@@ -37,12 +35,35 @@ pub(super) fn write(
             "\nToo many waits to search for every cycle; narrow --from and --to."
         )?;
     }
-    writer.section("Blocked chains:", &hangs.chains, Writer::chain)?;
-    let (routine, long): (Vec<_>, Vec<_>) = hangs.long_waits.iter().partition(|w| w.is_routine);
-    writer.section("Long waits that no signal can end:", &long, |writer, wait| {
-        writer.long_wait(wait)
-    })?;
-    writer.routine_waits(&routine)
+    let (routine, chains): (Vec<_>, Vec<_>) = hangs.chains.iter().partition(|c| c.is_routine);
+    let long_waits = |sleep, can_end| {
+        let waits = hangs.long_waits.iter().filter(move |long| long.sleep == sleep);
+        waits.filter(move |long| {
+            is_uninterruptible(&selection.profile.waits[long.waiters[0].wait]) != can_end
+        })
+    };
+    writer.section("Blocked chains:", &chains, |writer, chain| writer.chain(chain))?;
+    for (title, can_end) in
+        [("Long waits that no signal can end:", false), ("Long waits for I/O:", true)]
+    {
+        let waits = Vec::from_iter(long_waits(KernelSleep::Working, can_end));
+        writer.section(title, &waits, |writer, wait| writer.long_wait(wait))?;
+    }
+    writer.section(
+        "Routine waits for children, threads and pipes:",
+        &routine,
+        |writer, chain| writeln!(writer.out, "  {}", teller.chain_headline(chain)),
+    )?;
+    for (title, sleep) in [
+        (
+            "Kernel threads long asleep, which without names may be idle or not:",
+            KernelSleep::Untold,
+        ),
+        ("Idle kernel threads:", KernelSleep::Idle),
+    ] {
+        writer.routine_waits(title, long_waits(sleep, false))?;
+    }
+    Ok(())
 }
 
 /// Writes functions one to a line, root first, as the trees do.
@@ -80,20 +101,9 @@ impl Writer<'_> {
     }
 
     fn deadlock(&mut self, deadlock: &Deadlock) -> io::Result<()> {
-        let who = match deadlock.members.len() {
-            1 => "1 thread has waited for itself".to_owned(),
-            count => format!("{count} threads have waited for each other"),
-        };
-        let ended =
-            deadlock.ended_ns.map(|ns| format!(", until {} into the run", words::duration(ns)));
-        writeln!(
-            self.out,
-            "\nDeadlock: {who} for {}{}",
-            words::age(deadlock.age),
-            ended.unwrap_or_default()
-        )?;
+        writeln!(self.out, "\n{}", self.teller.deadlock_headline(deadlock))?;
         for member in &deadlock.members {
-            writeln!(self.out, "  {}", words::thread(self.selection.profile, member.thread))?;
+            writeln!(self.out, "  {}", phrases::thread(self.selection.profile, member.thread))?;
             self.blocked(member)?;
             self.stack(member.stack, FRAMES)?;
         }
@@ -102,29 +112,27 @@ impl Writer<'_> {
 
     fn chain(&mut self, chain: &Chain) -> io::Result<()> {
         let profile = self.selection.profile;
-        writeln!(self.out, "  {}", self.threads(&chain.waiters))?;
+        writeln!(self.out, "  {}", self.teller.chain_headline(chain))?;
+        writeln!(self.out, "    {}", self.threads(&chain.waiters))?;
         self.blocked(&chain.waiters[0])?;
         for link in &chain.through {
-            writeln!(self.out, "    -> {}", words::thread(profile, link.thread))?;
+            writeln!(self.out, "    -> {}", phrases::thread(profile, link.thread))?;
             self.blocked(link)?;
         }
-        let (thread, doing) = match chain.root {
-            Root::Owners | Root::Unknown => return Ok(()),
-            Root::Deadlock(thread) => (thread, "is in a deadlock".to_owned()),
-            Root::Cycle(thread) => {
-                (thread, "closes a cycle, too brief to be called stuck".to_owned())
-            }
-            Root::Thread { thread, activity: Activity::Running(_), .. } => {
-                (thread, "is running".to_owned())
-            }
-            Root::Thread { thread, activity: Activity::Waiting(wait), age, .. } => (
-                thread,
-                format!("is {}, for {}", words::wait(&profile.waits[wait]), words::age(age)),
-            ),
+        let (Root::Thread { thread, .. } | Root::Deadlock(thread) | Root::Cycle(thread)) =
+            chain.root
+        else {
+            return Ok(());
         };
-        writeln!(self.out, "    -> root: {} {doing}", words::thread(profile, thread))?;
+        let doing = match chain.root {
+            Root::Thread { activity: Activity::Waiting(wait), age, .. } => {
+                format!("is {}", self.teller.lasted(wait, age))
+            }
+            root => self.teller.end(root).unwrap_or_default(),
+        };
+        writeln!(self.out, "    -> root: {} {doing}", phrases::thread(profile, thread))?;
         match chain.root {
-            Root::Thread { stack, .. } if !chain.is_routine => self.stack(stack, ROOT_FRAMES),
+            Root::Thread { stack, .. } => self.stack(stack, ROOT_FRAMES),
             _ => Ok(()),
         }
     }
@@ -137,17 +145,19 @@ impl Writer<'_> {
         } else {
             format!(", channel {:#x}", wait.channel)
         };
-        writeln!(self.out, "  for {}: {}{channel}", words::age(oldest.age), words::wait(wait))?;
-        writeln!(self.out, "      {}", self.threads(&group.waiters))?;
-        if let Some(blocker) = &wait.blocker {
-            writeln!(self.out, "      waits for {}", words::blocker(blocker))?;
-        }
+        writeln!(self.out, "  {}", self.teller.long_wait_headline(group))?;
+        writeln!(self.out, "    {}", self.threads(&group.waiters))?;
+        writeln!(self.out, "      {}{channel}", phrases::wait(wait))?;
         self.stack(oldest.stack, FRAMES)
     }
 
     /// Idle kernel threads sleep in this way for ever, so they get one line, which still shows
     /// an odd message among them.
-    fn routine_waits(&mut self, groups: &[&LongWait]) -> io::Result<()> {
+    fn routine_waits<'w>(
+        &mut self,
+        title: &str,
+        groups: impl Iterator<Item = &'w LongWait>,
+    ) -> io::Result<()> {
         let mut messages = Vec::<(&str, usize, _)>::new();
         let mut places = rustc_hash::FxHashMap::default();
         for group in groups {
@@ -163,14 +173,14 @@ impl Writer<'_> {
             format!("\"{}\" x{threads} {}", words::printable(message), words::age(age))
         }));
         if !list.is_empty() {
-            writeln!(self.out, "\nKernel threads long asleep, as idle ones are:")?;
+            writeln!(self.out, "\n{title}")?;
         }
         list.chunks(4).try_for_each(|line| writeln!(self.out, "  {}", line.join(", ")))
     }
 
     fn threads(&self, waiters: &[Waiter]) -> String {
         let named =
-            waiters.iter().take(THREADS).map(|w| words::thread(self.selection.profile, w.thread));
+            waiters.iter().take(THREADS).map(|w| phrases::thread(self.selection.profile, w.thread));
         let named = Vec::from_iter(named).join(", ");
         match waiters.len() {
             1 => named,
@@ -181,10 +191,10 @@ impl Writer<'_> {
 
     fn blocked(&mut self, waiter: &Waiter) -> io::Result<()> {
         let wait = &self.selection.profile.waits[waiter.wait];
-        if let Some(blocker) = &wait.blocker {
-            writeln!(self.out, "      waits for {}", words::blocker(blocker))?;
+        if let Some(blocker) = phrases::blocker(wait) {
+            writeln!(self.out, "      waits for {blocker}")?;
         }
-        writeln!(self.out, "      {}, for {}", words::wait(wait), words::age(waiter.age))
+        writeln!(self.out, "      {}", self.teller.lasted(waiter.wait, waiter.age))
     }
 
     fn stack(&mut self, stack: StackId, frames: usize) -> io::Result<()> {

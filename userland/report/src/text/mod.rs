@@ -3,11 +3,15 @@
 //! Scripts parse the `Process`, `samples`, `Thread ID`, frame and `Mapped Files` lines. No other
 //! line may begin as one of those does.
 
-mod hangs;
-mod summary;
+pub(crate) mod hangs;
+mod overview;
 mod tree;
 
-use crate::words::{self, printable};
+use crate::{
+    findings::Teller,
+    phrases, summary,
+    words::{self, printable},
+};
 use rustc_hash::FxHashMap;
 use sample_analysis::{Activity, Age, Entry, Functions, Selection, by_thread, total};
 use sample_profile::{Process, Wait, WaitId, WaitState};
@@ -33,6 +37,8 @@ pub struct TextOptions {
     pub inverted: bool,
     /// One tree for the threads of a process that have the same stacks.
     pub merge_threads: bool,
+    /// One tree, by function, for all threads of all processes.
+    pub merge_processes: bool,
     /// Leave out frames with less than this percentage of their tree's samples.
     pub min_percent: f64,
 }
@@ -45,6 +51,7 @@ impl Default for TextOptions {
             by_function: false,
             inverted: false,
             merge_threads: false,
+            merge_processes: false,
             min_percent: 0.0,
         }
     }
@@ -56,12 +63,18 @@ pub(crate) fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let functions = Functions::new(selection.profile);
-    summary::write_heading(selection, out)?;
+    let teller = Teller::new(selection, &functions);
+    summary::write(&teller, out)?;
+    writeln!(out)?;
+    overview::write_heading(selection, out)?;
     if !options.symbols && selection.profile.names.is_empty() && !selection.entries.is_empty() {
         writeln!(out, "Note:      -S adds the names of functions")?;
     }
-    hangs::write(selection, &functions, out)?;
-    summary::write_cpu_use(selection, &functions, out)?;
+    hangs::write(&teller, out)?;
+    overview::write_cpu_use(selection, &functions, out)?;
+    if options.merge_processes {
+        return write_one_tree(selection, &functions, options, out);
+    }
     let mut trees = Trees::new(selection.profile, &functions, options);
     for (process, entries) in selection.processes() {
         write_process_heading(process, total(entries), out)?;
@@ -78,6 +91,22 @@ pub(crate) fn write(
         }
     }
     Ok(())
+}
+
+/// Addresses differ from one process to the next, so this goes by function.
+fn write_one_tree(
+    selection: &Selection<'_>,
+    functions: &Functions<'_>,
+    options: &TextOptions,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let (processes, threads) =
+        (selection.processes().count(), by_thread(&selection.entries).count());
+    let (threads, samples) = (words::plural(threads, "thread"), selection.total());
+    let processes = format!("{processes} process{}", if processes == 1 { "" } else { "es" });
+    writeln!(out, "\nOne tree of {samples} samples, from {threads} of {processes}:")?;
+    let options = TextOptions { by_function: true, ..options.clone() };
+    Trees::new(selection.profile, functions, &options).write(&selection.entries, out)
 }
 
 fn write_process_heading(process: &Process, count: u64, out: &mut dyn Write) -> io::Result<()> {
@@ -137,9 +166,9 @@ fn write_thread_heading(
     }
     let waits = waits(selection, threads.iter().copied().flatten());
     let blocked =
-        |&(wait, count, _): &(WaitId, _, _)| Some((profile.waits[wait].blocker.as_ref()?, count));
+        |&(wait, count, _): &(WaitId, _, _)| Some((phrases::blocker(&profile.waits[wait])?, count));
     if let Some((blocker, count)) = waits.iter().find_map(blocked) {
-        write!(out, ", waits for {}", words::blocker(blocker))?;
+        write!(out, ", waits for {blocker}")?;
         let share = words::percent(count, total(threads.iter().copied().flatten()));
         if share < 90.0 {
             write!(out, ", {share:.1}% of the time")?;
@@ -155,7 +184,7 @@ fn write_waits(
 ) -> io::Result<()> {
     for (wait, count, age) in waits(selection, entries.iter()).into_iter().take(WAITS) {
         let (wait, share) = (&selection.profile.waits[wait], words::percent(count, total(entries)));
-        writeln!(out, "  wait {share:.1}%: {}; longest {}", words::wait(wait), words::age(age))?;
+        writeln!(out, "  wait {share:.1}%: {}; longest {}", phrases::wait(wait), words::age(age))?;
     }
     Ok(())
 }
@@ -171,8 +200,10 @@ fn waits<'e>(
         let Activity::Waiting(id) = entry.activity else { continue };
         let wait = &selection.profile.waits[id];
         if wait.state != WaitState::Runnable {
-            let Wait { state, message, interruptible, syscall, mount, blocker, .. } = wait;
-            let key = (state, message, interruptible, syscall, mount, blocker);
+            let Wait {
+                state, message, interruptible, syscall, mount, pool, device, blocker, ..
+            } = wait;
+            let key = (state, message, interruptible, syscall, mount, pool, device, blocker);
             let (_, count, age) = sums.entry(key).or_insert((id, 0, entry.age));
             (*count, *age) = (count.saturating_add(entry.count), entry.age.max(*age));
         }

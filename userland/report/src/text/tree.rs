@@ -1,7 +1,7 @@
 //! Counted call trees and their frame lines.
 
 use super::TextOptions;
-use crate::words::printable;
+use crate::{recursion, words::printable};
 use rustc_hash::FxHashMap;
 use sample_analysis::{Entry, FunctionId, Functions, Step, steps, total};
 use sample_profile::{FrameId, Function, NameId, Profile, StackId};
@@ -20,6 +20,7 @@ pub(super) enum Key {
     Frame(FrameId),
     /// A function or a marker, with a file and line if those are shown.
     Function(FunctionId, Option<(NameId, u32)>),
+    Recursion,
 }
 
 struct Node {
@@ -116,7 +117,14 @@ impl<'a> Trees<'a> {
                 }
             }
         }
-        if !self.options.inverted {
+        path.reverse();
+        let function = |key| match key {
+            Key::Frame(frame) => Some(self.functions.at(self.profile.frames[frame].location)[0]),
+            Key::Function(function, _) => Some(function),
+            Key::Recursion => None,
+        };
+        recursion::fold(&mut path, function, Key::Recursion);
+        if self.options.inverted {
             path.reverse();
         }
         path
@@ -125,6 +133,7 @@ impl<'a> Trees<'a> {
     fn line(&self, key: Key) -> String {
         match key {
             Key::Frame(frame) => self.frame_line(frame),
+            Key::Recursion => recursion::MARK.into(),
             Key::Function(function, source) => {
                 let function = &self.functions[function];
                 let file = function.image.map(|image| printable(&self.profile.images[image].path));

@@ -127,6 +127,7 @@ fn the_real_pprof_counts_as_folded_does_and_sees_the_labels() {
     agrees_with_folded(pprof_leaves);
     let top =
         |args: &[&str]| pprof(&scenes::server(), &Filter::default(), &[&["-top"], args].concat());
+    assert_has(&top(&[]), "File: app\n");
     assert_has(&top(&["-tagfocus=process=db"]), "accounting for 500, ");
     assert_has(&top(&["-tagfocus=thread=query"]), "accounting for 100, ");
     assert_has(&top(&["-tagfocus=state=running"]), "accounting for 600, ");
@@ -154,7 +155,7 @@ fn separators_in_names_change_neither_lines_nor_depth() {
 
 #[test]
 fn no_format_passes_on_a_control_byte() {
-    for format in [Format::Text, Format::Folded, Format::Json, Format::Firefox] {
+    for format in [Format::Summary, Format::Text, Format::Folded, Format::Json, Format::Firefox] {
         let report = report(&scenes::markup(), &Filter::default(), format);
         assert!(!report.contains(|c: char| c.is_control() && c != '\n' && c != '\t'), "{format:?}");
         assert!(!report.contains("\\u001b") && !report.contains("line\n"), "{format:?}");

@@ -57,7 +57,7 @@ fn a_deadlock_names_each_thread_lock_and_stack() {
     let expected = "
 
 Deadlock: 2 threads have waited for each other for 2 s
-  thread 201 \"commit\" of process 20 (db)
+  thread 201 \"commit\" of process 20 (db) in jail store
       waits for pthread mutex 0xa0 held by thread 202 of process 20 (db)
       sleeping on \"umtx\", for 2 s
       | start (app)
@@ -65,13 +65,16 @@ Deadlock: 2 threads have waited for each other for 2 s
       | lock (app)
       | do_lock_umutex (kernel)
       | mi_switch (kernel)
-  thread 202 \"vacuum\" of process 20 (db)
+  thread 202 \"vacuum\" of process 20 (db) in jail store
       waits for pthread mutex 0xb0 held by thread 201 of process 20 (db)
 ";
     let report = text(&scenes::server());
     assert_has(&report, expected);
-    assert_has(&report, "Blocked chains:\n  thread 203 \"query\" of process 20 (db)\n");
-    assert_has(&report, "-> root: thread 201 \"commit\" of process 20 (db) is in a deadlock\n");
+    assert_has(&report, "deadlock\n    thread 203 \"query\" of process 20 (db) in jail store\n");
+    assert_has(
+        &report,
+        "-> root: thread 201 \"commit\" of process 20 (db) in jail store is in a deadlock\n",
+    );
     assert_has(&report, "waiting 1 s, waits for pthread mutex 0xc0 held by thread 201 of");
 }
 
@@ -154,7 +157,9 @@ fn a_chain_leads_to_its_root_even_outside_the_filter() {
     let profile = scene.finish(100);
     let expected = "
 Blocked chains:
-  2 threads: thread 11 of process 1 (app), thread 12 of process 1 (app)
+  2 threads of app (pid 1) wait for pthread mutex 0x100d held by thread 13 of process 1 (app), \
+which waits for file lock 0x1002 held by process 2 (app), which is running
+    2 threads: thread 11 of process 1 (app), thread 12 of process 1 (app)
       waits for pthread mutex 0x100d held by thread 13 of process 1 (app)
       sleeping on \"lock\", for 1 s
     -> thread 13 of process 1 (app)
@@ -249,16 +254,18 @@ fn uninterruptible_waits_group_by_channel_and_stack_longest_first() {
     scene.wait(napper, stack, 0..100, &sleep());
     let expected = "
 Long waits that no signal can end:
-  for 3 h 0 min: sleeping on \"nfs\" in read, mount /home, uninterruptible, channel 0xa0
-      2 threads: thread 3 of process 3 (app), thread 2 of process 2 (app)
+  2 app processes have waited up to 3 h 0 min, sleeping on \"nfs\" in read, mount /home, uninterruptible
+    2 threads: thread 3 of process 3 (app), thread 2 of process 2 (app)
+      sleeping on \"nfs\" in read, mount /home, uninterruptible, channel 0xa0
       | user3 (app)
       | nfs (kernel)
-  for at least 1 s: sleeping on \"biord\" in read, uninterruptible, channel 0xb0
-      thread 1 of process 1 (app)
+  app (pid 1) has waited at least 1 s in user1, sleeping on \"biord\" in read, uninterruptible
+    thread 1 of process 1 (app)
+      sleeping on \"biord\" in read, uninterruptible, channel 0xb0
       | user1 (app)
       | biord (kernel)
 
-Kernel threads long asleep, as idle ones are:
+Idle kernel threads:
   \"-\" x1 9 h 0 min
 ";
     assert_has(&text(&scene.finish(100)), expected);

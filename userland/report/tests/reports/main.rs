@@ -7,5 +7,8 @@ mod hangs;
 #[path = "../visual/scenes.rs"]
 mod scenes;
 mod selection;
+mod sizes;
+mod stuck;
 mod support;
 mod text;
+mod waits;

@@ -40,6 +40,16 @@ pub fn text(profile: &Profile) -> String {
     text_with(profile, |_| {})
 }
 
+pub fn summary(profile: &Profile) -> String {
+    report(profile, &Filter::default(), Format::Summary)
+}
+
+/// The headline of each finding, in order.
+pub fn findings(profile: &Profile) -> Vec<String> {
+    let report = json(profile, &Filter::default());
+    items(&report["findings"]).map(|finding| finding["text"].as_str().unwrap().into()).collect()
+}
+
 pub fn folded(profile: &Profile, filter: &Filter) -> String {
     report(profile, filter, Format::Folded)
 }

@@ -1,16 +1,9 @@
 use crate::{
-    scenes::{self, Scene, sleep},
+    scenes::{self, Scene, frame, sleep, two_callees},
     support::{assert_has, folded, text, text_with},
 };
 use sample_profile::*;
 use sample_report::Filter;
-
-fn frame(scene: &mut Scene, address: u64, path: &str, offset: u64, function: Function) -> FrameId {
-    let mut location = Location::new(Some(scene.builder.image(Image::new(path, []))), offset);
-    (location.function, location.is_kernel) = (function, path.starts_with("/boot"));
-    let location = scene.builder.location(location);
-    scene.builder.frame(address, location)
-}
 
 fn sleeper() -> Profile {
     let mut scene = Scene::new();
@@ -55,29 +48,6 @@ Mapped Files:
     assert_has(&text(&sleeper()), expected);
     let bare = text_with(&sleeper(), |options| options.symbols = false);
     assert_has(&bare, "\n   100 0x1f4e2c401a50 (/bin/sleep + 6736)\n    100 0x1f56");
-}
-
-/// `main` calls `light` for 10 samples, and `heavy` from two places for 30 and 60.
-fn two_callees() -> Profile {
-    let mut scene = Scene::new();
-    let thread = scene.thread(1, "app", 1, "");
-    let [main, inlined, file] = ["main", "step", "app.c"].map(|name| scene.builder.name(name));
-    for (line, callee, slots) in [(5, "light", 0..10), (6, "heavy", 10..40), (7, "heavy", 40..100)]
-    {
-        let function = Function::Named { name: main, offset: line };
-        let caller = frame(&mut scene, 0x100 + line, "/bin/app", line, function);
-        let source = [(inlined, 20), (main, line as u32)].map(|(function, line)| SourceLine {
-            function: Some(function),
-            file: Some(file),
-            line,
-        });
-        let location = scene.builder.profile().frames[caller].location;
-        scene.builder.rename_location(location, function, source.into());
-        let callee = scene.frame(callee, false);
-        let stack = scene.builder.stack(&[callee, caller], None, &[], false);
-        scene.run(thread, stack, slots, CpuMode::User);
-    }
-    scene.finish(100)
 }
 
 #[test]
@@ -229,7 +199,40 @@ fn missed_slots_are_stated_and_times_use_the_interval_achieved() {
     scene.builder.counts(Counts::new(vec![timer], SweepCounts::default(), 0));
     let profile = scene.finish(100);
     assert_has(&text(&profile), "Interval:  10 ms (20 ms achieved");
-    assert_has(&text(&profile), "Losses:    lost 50 of 100 timer samples (50.0%)");
+    assert_has(&text(&profile), "Losses:    lost 50 of 100 slots, 50.0% of the target's time");
     assert_has(&text(&profile), "running 1 s,");
     assert_eq!(sample_report::warnings(&profile).len(), 1);
+}
+
+#[test]
+fn a_loss_is_a_share_of_the_target_s_time_with_its_own_cure() {
+    let warnings = |os: &str, dropped, missed| {
+        let mut profile = Scene::new().finish(100);
+        let kept = 100 - dropped - missed;
+        profile.counts.timers =
+            vec![TimerCounts { attempted: 1000, other: 900, kept, dropped, missed }];
+        profile.run.os = os.into();
+        sample_report::warnings(&profile).join("\n")
+    };
+    for os in ["Linux", "FreeBSD"] {
+        let expected = "lost 25 of 100 samples, 25.0% of the target's time on CPU: the buffer was full; a lower";
+        assert_has(&warnings(os, 25, 0), expected);
+    }
+    assert!(
+        warnings("Linux", 0, 60)
+            .ends_with("60.0% of the target's time on CPU: the timer did not fire")
+    );
+    assert_has(&warnings("FreeBSD", 0, 60), "lost 60 of 1000 slots, 6.0% of the target's time");
+}
+
+#[test]
+fn time_without_a_stack_is_not_called_truncated() {
+    let mut scene = Scene::new();
+    let stack = scene.builder.stack(&[], Some(Truncation::NoTick), &[], false);
+    let thread = scene.thread(1, "true", 1, "");
+    scene.run(thread, stack, 0..10, CpuMode::User);
+    assert_has(
+        &text(&scene.finish(10)),
+        "100.0% of running samples (10 of 10) have no stack: no timer",
+    );
 }

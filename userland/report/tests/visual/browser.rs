@@ -204,6 +204,11 @@ impl Browser {
         self.settle();
     }
 
+    pub fn press_with_shift(&mut self, key: &str) {
+        self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key, "modifiers": 8}));
+        self.settle();
+    }
+
     /// Types into the element that has the focus.
     pub fn enter(&mut self, text: &str) {
         self.call("Input.insertText", json!({"text": text}));

@@ -1,8 +1,8 @@
 use crate::{
     browser::{Browser, announce, with_page},
-    scenes::{self, ROUND_NS, Scene, report},
+    scenes::{self, ROUND_NS, Scene, report, sleep},
 };
-use sample_profile::Profile;
+use sample_profile::{CpuMode, Profile, Wait, WaitState};
 use sample_report::{Filter, Format, Selection, States};
 use serde_json::json;
 
@@ -78,26 +78,26 @@ fn a_range_or_a_thread_filters_the_summary_and_the_chains() {
     with_report(&scenes::server(), |page| {
         let rows = page.texts("#view-summary tr");
         for row in [
-            "web 10 2.00 s 100.0%",
-            "CPU 0 25.0% 25.0% 0.0% 0.0%",
-            "CPU 1 0.0% 0.0% 0.0% 100.0%",
+            "web 10 2 s 100.0%",
+            "CPU 0 25.0% 25.0% 0.0% 0.0% 50.0%",
+            "CPU 1 0.0% 0.0% 0.0% 100.0% 0.0%",
             "host 12.5% 12.5% 0.0% 50.0%",
             "parse app 50.0% 50.0%",
             "serve app 0.0% 100.0%",
         ] {
             assert!(rows.iter().any(|shown| shown == row), "{row}: {rows:#?}");
         }
-        assert!(page.text(".notice.danger").starts_with("Deadlock: 2 threads of db"));
+        assert!(page.text(".notice.danger").starts_with("Deadlock: 2 threads have waited"));
         page.click(".notice.danger button");
         let cycle = page.text("#view-blocked .danger li");
         assert!(cycle.contains("pthread mutex 0xa0 held by thread 202"), "{cycle}");
         assert!(cycle.contains("lock ← vacuum ← start"), "{cycle}");
-        assert!(page.texts("#view-blocked h2")[1].starts_with("1 thread of db behind a deadlock"));
+        assert!(page.texts("#view-blocked h2")[1].ends_with("which is in a deadlock"));
 
         select_range(page, 2.2, 2.8);
-        assert_eq!(page.texts("#view-blocked h2").len(), 1);
+        assert_eq!(page.texts("#view-blocked h2").len(), 2, "the deadlock, and web's sleep");
         select_range(page, 1.1, 1.9);
-        assert!(page.text("#view-blocked").starts_with("No deadlock"));
+        assert!(page.text("#view-blocked").starts_with("No finding"));
         page.click("#tab-summary");
         let summary = page.text("#view-summary");
         assert!(summary.contains("copyin") && !summary.contains("parse"), "{summary}");
@@ -164,22 +164,22 @@ fn the_trees_open_by_click_and_by_key() {
         for key in ["ArrowDown", "ArrowDown", "ArrowRight"] {
             page.press(key);
         }
-        assert_eq!(page.texts("#view-tree .rows .row")[3], "30.8% 4.00 s 400 200 main app");
+        assert_eq!(page.texts("#view-tree .rows .row")[3], "30.8% 4 s 400 200 main app");
 
         page.click("#tab-inverted");
         page.click("#view-inverted .rows .row");
         assert_eq!(
             page.texts("#view-inverted .rows .row")[..4],
             [
-                "53.8% 7.00 s 700 700 mi_switch kernel",
-                "38.5% 5.00 s 500 do_lock_umutex kernel",
-                "15.4% 2.00 s 200 sys_nanosleep kernel",
-                "30.8% 4.00 s 400 400 400 cpu_idle kernel",
+                "53.8% 7 s 700 700 mi_switch kernel",
+                "38.5% 5 s 500 do_lock_umutex kernel",
+                "15.4% 2 s 200 sys_nanosleep kernel",
+                "30.8% 4 s 400 400 400 cpu_idle kernel",
             ]
         );
         page.click("#search");
         page.enter("serve");
-        assert_eq!(page.texts("#view-inverted .name"), ["parse", "copyin"]);
+        assert_eq!(page.texts("#view-inverted .name"), ["parse", "value", "parse", "serve", "copyin"]);
     });
 }
 
@@ -232,6 +232,136 @@ fn what_a_filter_leaves_out_is_not_in_the_file() {
     for name in ["vacuum", "\"db\"", "store (3)", "\"parse\""] {
         assert!(!html.contains(name), "{name}");
     }
+}
+
+#[test]
+fn the_page_opens_on_the_findings_of_the_json_with_stacks_side_by_side() {
+    let profile = scenes::convoy();
+    let json: serde_json::Value =
+        serde_json::from_str(&report(&profile, &Filter::default(), Format::Json)).unwrap();
+    let findings = json["findings"].as_array().unwrap();
+    with_report(&profile, |page| {
+        let texts = |list: &[serde_json::Value]| {
+            Vec::from_iter(list.iter().map(|one| one["text"].as_str().unwrap().to_owned()))
+        };
+        assert_eq!(page.texts(".findings b"), texts(findings));
+        let details =
+            findings.iter().flat_map(|finding| texts(finding["details"].as_array().unwrap()));
+        assert_eq!(page.texts(".findings li"), Vec::from_iter(details));
+
+        page.click(".findings button");
+        let stacks = page.texts("#finding-0 .stack");
+        assert!(stacks[0].contains("commit") && stacks[1].contains("flush"), "{stacks:?}");
+        let [waiter, cause] =
+            [1, 2].map(|n| page.bounds(&format!("#finding-0 .chain > :nth-child({n})")));
+        assert!(waiter[1] == cause[1] && waiter[0] + waiter[2] <= cause[0], "{waiter:?} {cause:?}");
+    });
+}
+
+#[test]
+fn the_page_writes_durations_as_the_text_does() {
+    let mut lengths = vec![0, 1, 999, 59_949_999_999, 59_950_000_000, 86_399_999_999_999];
+    for power in (0..=11).map(|power| 10u64.pow(power)) {
+        // Ties, and both sides of each change of unit or precision.
+        let digits = [1000, 1005, 2500, 3600, 6000, 8640, 9994, 9995, 9999, 10_005, 10_050, 99_995];
+        lengths.extend(digits.map(|digits| digits * power / 10));
+    }
+    let in_text = |&ns: &u64| {
+        let mut profile = Scene::new().finish(0);
+        profile.time_ns.end = ns;
+        let summary = report(&profile, &Filter::default(), Format::Summary);
+        summary.trim_start_matches("Sampled nothing for ").trim_end_matches(".\n").to_owned()
+    };
+    with_report(&Scene::new().finish(0), |page| {
+        let in_page = page.eval(&format!("{lengths:?}.map(duration)"));
+        assert_eq!(in_page, json!(Vec::from_iter(lengths.iter().map(in_text))));
+    });
+}
+
+#[test]
+fn a_reload_keeps_the_view_and_the_filters_and_escape_undoes_them_all() {
+    with_report(&scenes::server(), |page| {
+        page.eval("byId('tracks').focus()");
+        (0..6).for_each(|_| page.press("ArrowRight"));
+        (0..9).for_each(|_| page.press_with_shift("ArrowRight"));
+        page.press_with_shift("ArrowLeft");
+        assert_eq!(
+            page.eval("filter.range"),
+            json!({"from": 1_000_000_000, "to": 2_800_000_000u64})
+        );
+        page.eval("change({ process: 0 })");
+        for control in ["#state-running", "#idle input", "#tab-tree", "#search"] {
+            page.click(control);
+        }
+        page.enter("/copy.?n&?/");
+        let state = "[view, filter, searchBox.value, byId('idle').firstElementChild.checked]";
+        let (before, url) = (page.eval(state), page.eval("location.href"));
+        let url = url.as_str().unwrap();
+        assert_eq!(total(page), 100);
+        page.open("about:blank");
+        page.open(url);
+        assert_eq!((page.eval(state), total(page)), (before, 100));
+
+        page.press("Escape");
+        page.press("Escape");
+        assert_eq!((total(page), page.eval("location.hash")), (1300, json!("#tree")));
+        page.eval("location.hash = '#nothing?from=9&to=x&process=99&thread=-1&state=%'");
+        page.settle();
+        assert_eq!(
+            page.eval("[view, filter.process, filter.thread]"),
+            json!(["summary", null, null])
+        );
+    });
+}
+
+#[test]
+fn a_search_scrolls_to_its_match() {
+    let mut scene = Scene::new();
+    let names = Vec::from_iter((0..200).map(|depth| format!("level_{depth}_")));
+    let stack = scene.stack(&Vec::from_iter(names.iter().map(String::as_str)), &[]);
+    let thread = scene.thread(1, "app", 1, "");
+    scene.run(thread, stack, 0..10, CpuMode::User);
+    with_report(&scene.finish(10), |page| {
+        page.click("#search");
+        page.enter("level_120_");
+        let [.., height] = page.bounds("#view-flame");
+        let below_top = 122.0 * 19.0 - page.eval("byId('view-flame').scrollTop").as_f64().unwrap();
+        assert!((0.0..height).contains(&below_top), "{below_top}");
+        for view in ["tree", "inverted"] {
+            page.click(&format!("#tab-{view}"));
+            let [_, top, _, height] = page.bounds(&format!("#view-{view} .rows"));
+            let [_, y, ..] = page.bounds(&format!("#view-{view} .matching"));
+            assert!((top..top + height).contains(&y), "{view}");
+        }
+    });
+}
+
+#[test]
+fn a_lock_without_a_known_owner_is_drawn_as_blocked() {
+    let mut scene = Scene::new();
+    let (thread, futex) = (scene.thread(1, "app", 1, ""), Wait::new(WaitState::Sleeping, "futex"));
+    for (at, leaf, wait) in [
+        (0, "__lll_lock_wait", &futex),
+        (1, "pthread_cond_wait", &futex),
+        (2, "_umtx_op_err", &Wait::new(WaitState::Sleeping, "umtxn")),
+        (3, "nanosleep", &sleep()),
+    ] {
+        let stack = scene.stack(&["main", leaf], &[]);
+        scene.wait(thread, stack, at..at + 1, wait);
+    }
+    with_report(&scene.finish(4), |page| {
+        let states = page.eval("EVENTS.activity.map((activity) => ACTIVITIES[activity].state)");
+        assert_eq!(states, json!(["blocked", "sleeping", "blocked", "sleeping"]));
+    });
+}
+
+#[test]
+fn a_hot_function_shows_its_hottest_line() {
+    with_report(&scenes::two_callees(), |page| {
+        let rows = page.texts("#view-summary tr");
+        assert!(rows.iter().any(|row| row == "step app.c:20 0.0% 100.0%"), "{rows:#?}");
+        assert!(rows.iter().any(|row| row == "main app.c:7 0.0% 100.0%"), "{rows:#?}");
+    });
 }
 
 /// Time is reported, not judged. What keeps the page quick is checked instead: it makes elements

@@ -2,8 +2,8 @@
 
 use sample_profile::{
     Blocker, Builder, Counts, CpuMode, FrameId, Function, Image, Jail, Location, Owner, Probe,
-    Process, Profile, Resource, Run, Sample, StackId, SweepCounts, ThreadId, TimerCounts, Wait,
-    WaitState,
+    Process, Profile, Resource, Run, Sample, SourceLine, StackId, SweepCounts, ThreadId,
+    TimerCounts, Wait, WaitState,
 };
 use sample_report::{Filter, Format, Selection, TextOptions};
 use std::ops::Range;
@@ -208,4 +208,87 @@ pub fn large() -> Profile {
         (scene.thread(99, "deep", 9999, ""), scene.stack(&["recurse"; 10_000], &[]));
     scene.wait(thread, deep, 0..100, &sleep());
     scene.finish(100)
+}
+
+pub fn call(syscall: &str) -> Wait {
+    Wait { syscall: Some(syscall.into()), ..Wait::new(WaitState::Sleeping, "") }
+}
+
+pub fn behind(syscall: &str, resource: Resource, pid: u32, tid: Option<u32>) -> Wait {
+    let owners = vec![Owner { pid, tid, name: "owner".into() }];
+    Wait { blocker: Some(Blocker { resource, address: 0xa0, owners }), ..call(syscall) }
+}
+
+/// 200 spare workers, half of which wake now and then, and a bystander that is always on a CPU.
+pub fn crowd() -> Scene {
+    let mut scene = Scene::new();
+    let stack = scene.stack(&["start", "spare", "pthread_cond_wait"], &[]);
+    for tid in 1000..1200 {
+        let thread = scene.thread(1, "app", tid, "");
+        let length = if tid % 2 == 0 { 100 } else { 25 };
+        for first in (0..100).step_by(length) {
+            scene.wait(thread, stack, first..first + length as u64, &call("futex"));
+        }
+    }
+    let (hog, spin) = (scene.thread(7, "hog", 7, ""), scene.stack(&["main", "spin"], &[]));
+    scene.run(hog, spin, 0..100, CpuMode::User);
+    scene
+}
+
+/// Thread 11 waits 8 rounds in 10 for thread 12, which holds the lock for 2 in `encode` and for
+/// 6 in a write to a disk, and spends its other 2 in `innocent`.
+pub fn convoy() -> Profile {
+    let mut scene = crowd();
+    let [waiter, holder] = [11, 12].map(|tid| scene.thread(1, "app", tid, ""));
+    let lock =
+        scene.stack(&["start", "commit", "pthread_mutex_lock", "__lll_lock_wait"], &["futex"]);
+    let [encode, flush, innocent] =
+        ["encode", "flush", "innocent"].map(|name| scene.stack(&["start", name], &[]));
+    let mut disk = behind("fsync", Resource::Io, 0, None);
+    (disk.device, disk.interruptible) = (Some("ada0".into()), false);
+    disk.blocker.as_mut().unwrap().owners.clear();
+    for at in (0..100).step_by(10) {
+        scene.wait(waiter, lock, at..at + 8, &behind("futex", Resource::PthreadMutex, 1, Some(12)));
+        scene.run(waiter, innocent, at + 8..at + 10, CpuMode::User);
+        scene.run(holder, encode, at..at + 2, CpuMode::User);
+        scene.wait(holder, flush, at + 2..at + 8, &disk);
+        scene.run(holder, innocent, at + 8..at + 10, CpuMode::User);
+    }
+    scene.finish(100)
+}
+
+/// `main` calls `light` for 10 samples, and `heavy` from two places for 30 and 60.
+pub fn two_callees() -> Profile {
+    let mut scene = Scene::new();
+    let thread = scene.thread(1, "app", 1, "");
+    let [main, inlined, file] = ["main", "step", "app.c"].map(|name| scene.builder.name(name));
+    for (line, callee, slots) in [(5, "light", 0..10), (6, "heavy", 10..40), (7, "heavy", 40..100)]
+    {
+        let function = Function::Named { name: main, offset: line };
+        let caller = frame(&mut scene, 0x100 + line, "/bin/app", line, function);
+        let source = [(inlined, 20), (main, line as u32)].map(|(function, line)| SourceLine {
+            function: Some(function),
+            file: Some(file),
+            line,
+        });
+        let location = scene.builder.profile().frames[caller].location;
+        scene.builder.rename_location(location, function, source.into());
+        let callee = scene.frame(callee, false);
+        let stack = scene.builder.stack(&[callee, caller], None, &[], false);
+        scene.run(thread, stack, slots, CpuMode::User);
+    }
+    scene.finish(100)
+}
+
+pub fn frame(
+    scene: &mut Scene,
+    address: u64,
+    path: &str,
+    offset: u64,
+    function: Function,
+) -> FrameId {
+    let mut location = Location::new(Some(scene.builder.image(Image::new(path, []))), offset);
+    (location.function, location.is_kernel) = (function, path.starts_with("/boot"));
+    let location = scene.builder.location(location);
+    scene.builder.frame(address, location)
 }

@@ -1,4 +1,4 @@
-// Deadlocks, blocked chains and long waits. They are found over the whole report; the filters choose among them.
+// Each finding with its threads and stacks. They are found over the whole report; the filters choose among them.
 
 /** How many findings, and threads in one wait, are shown before the reader asks for more. */
 const FINDINGS_PAGE = 50;
@@ -67,8 +67,11 @@ function linkItem({ who, state, lines, stack }) {
 
 /** @type {(findings: Finding[]) => HTMLElement[]} */
 function findingPanels(findings) {
-  const panels = findings.slice(0, FINDINGS_PAGE).map(({ kind, title, note, links }) => {
-    const made = panel(title, note, element("ol", "chain", ...links.map(linkItem)));
+  const panels = findings.slice(0, FINDINGS_PAGE).map((finding) => {
+    const { kind, title, details, links } = finding;
+    const made = panel(title, "", element("ol", "chain", ...links.map(linkItem)));
+    if (!isTrouble(finding) && kind !== "routine") made.lastChild?.before(detailList(details));
+    made.id = `finding-${RECORDING.findings.indexOf(finding)}`;
     made.classList.toggle("danger", kind === "deadlock");
     return made;
   });
@@ -81,12 +84,7 @@ function showBlocked(box) {
   const findings = keptFindings();
   const routine = findings.filter(({ kind }) => kind === "routine");
   box.replaceChildren(...findingPanels(findings.filter(({ kind }) => kind !== "routine")));
-  if (!box.children.length)
-    box.append(element("p", "empty", "No deadlock, blocked chain or long wait in this selection."));
+  if (!box.children.length) box.append(element("p", "empty", "No finding in this selection."));
   if (routine.length)
-    box.append(
-      fold(`${counted(routine.length, "routine wait")} of kernel threads`, () =>
-        findingPanels(routine),
-      ),
-    );
+    box.append(fold(counted(routine.length, "routine wait"), () => findingPanels(routine)));
 }

@@ -133,6 +133,12 @@ class ScrolledCanvas {
   }
 }
 
+/** Brings a row to the middle of a box, unless it is in sight. @type {(box: HTMLElement, top: number, height: number) => void} */
+function scrollToRow(box, top, height) {
+  if (top < box.scrollTop || top + height > box.scrollTop + box.clientHeight)
+    box.scrollTop = top - box.clientHeight / 2;
+}
+
 /** Shows lines beside the pointer; none hides the tooltip. @type {(event: MouseEvent, lines: Content[]) => void} */
 function showTooltip(event, lines) {
   const tip = byId("tooltip");

@@ -82,6 +82,18 @@ class FlameGraph {
     this.draw();
   }
 
+  /** Scrolls to the widest box of the marked names. @param {boolean[]} names */
+  reveal(names) {
+    let [widest, top] = [0, 0];
+    this.rows.forEach((row, index) => {
+      for (const { node, width, isStrip } of row) {
+        if (names[NODES.name[node]] && !isStrip && width > widest)
+          [widest, top] = [width, index * BOX_HEIGHT];
+      }
+    });
+    if (widest) scrollToRow(this.surface.box, top, BOX_HEIGHT);
+  }
+
   draw() {
     const full = this.surface.box.clientWidth;
     if (!full) return;

@@ -7,15 +7,26 @@ function counted(count, noun, plural = `${noun}s`) {
   return `${WHOLE_NUMBER.format(count)} ${count === 1 ? noun : plural}`;
 }
 
-/** @type {(ns: number) => string} */
+/** @type {(ns: number) => [size: number, name: string]} */
+const unitOf = (ns) =>
+  ns >= 1e9 || ns === 0
+    ? [1e9, "s"]
+    : ns >= 1e6
+      ? [1e6, "ms"]
+      : ns >= 1e3
+        ? [1e3, "us"]
+        : [1, "ns"];
+
+/** The same as `duration` in words.rs. @type {(ns: number) => string} */
 function duration(ns) {
-  const seconds = Math.floor(ns / 1e9);
-  if (seconds >= 3600)
-    return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
-  if (seconds >= 600) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
-  if (ns >= 999.5e6) return `${(ns / 1e9).toPrecision(3)} s`;
-  if (ns >= 999.5e3) return `${Number((ns / 1e6).toPrecision(3))} ms`;
-  return ns ? `${Number((ns / 1e3).toPrecision(3))} µs` : "0 s";
+  const [first] = unitOf(ns);
+  const step = Math.max(1, ns < 10 * first ? first / 1000 : first / 10);
+  const rounded = ns < 60e9 ? Math.round(ns / step) * step : ns;
+  const [[unit, name], seconds] = [unitOf(rounded), Math.floor(rounded / 1e9)];
+  const [minutes, hours] = [Math.floor(seconds / 60), Math.floor(seconds / 3600)];
+  if (hours >= 24) return `${Math.floor(hours / 24)} d ${hours % 24} h`;
+  if (hours) return `${hours} h ${minutes % 60} min`;
+  return minutes ? `${minutes} min ${seconds % 60} s` : `${rounded / unit} ${name}`;
 }
 
 /** A moment in the run, precise enough to tell it from one `step` away. @type {(ns: number, step: number) => string} */

@@ -14,13 +14,21 @@ const [callTree, invertedTree] = [
   new Tree(byId("view-inverted"), true),
 ];
 
-/** @type {Record<string, {title: string, show: (box: HTMLElement) => void}>} */
+/** @type {Record<string, {title: string, show: (box: HTMLElement) => void, reveal?: (names: boolean[]) => void}>} */
 const VIEWS = {
   summary: { title: "Summary", show: showSummary },
-  flame: { title: "Flame graph", show: () => flame.show() },
-  tree: { title: "Call tree", show: () => callTree.show() },
-  inverted: { title: "Inverted", show: () => invertedTree.show() },
-  blocked: { title: "Blocked", show: showBlocked },
+  flame: { title: "Flame graph", show: () => flame.show(), reveal: (names) => flame.reveal(names) },
+  tree: {
+    title: "Call tree",
+    show: () => callTree.show(),
+    reveal: (names) => callTree.reveal(names),
+  },
+  inverted: {
+    title: "Inverted",
+    show: () => invertedTree.show(),
+    reveal: (names) => invertedTree.reveal(names),
+  },
+  blocked: { title: "Findings", show: showBlocked },
 };
 let view = "summary";
 
@@ -56,8 +64,26 @@ function searchFor(name) {
 /** @param {string} name */
 function openView(name) {
   view = Object.hasOwn(VIEWS, name) ? name : "summary";
-  if (view !== (location.hash.slice(1) || "summary")) location.replace(`#${view}`);
   refresh();
+  revealMatch();
+}
+
+/** Scrolls to the first function that the search matches. */
+function revealMatch() {
+  if (found) VIEWS[view].reveal?.(found.names);
+}
+
+function readAddress() {
+  const address = parseAddress(location.hash);
+  view = Object.hasOwn(VIEWS, address.view) ? address.view : "summary";
+  searchBox.value = address.query;
+  change(address.filter);
+  revealMatch();
+}
+
+function writeAddress() {
+  const hash = formatAddress({ view, filter, query: searchBox.value });
+  if (hash !== (location.hash || "#summary")) history.replaceState(null, "", hash);
 }
 
 function showStatus() {
@@ -103,14 +129,21 @@ function refresh() {
   for (const side of byId("states").children)
     side.ariaPressed = `${side.id === `state-${filter.side}`}`;
   byId("flame-legend").hidden = view !== "flame";
+  /** @type {HTMLInputElement} */ (byId("idle").firstElementChild).checked = filter.hidesIdle;
+  writeAddress();
   showStatus();
   VIEWS[view].show(byId(`view-${view}`));
 }
 
 /** @param {boolean} isDark */
-function setTheme(isDark) {
+function applyTheme(isDark) {
   document.documentElement.dataset.theme = isDark ? "dark" : "light";
   byId("theme").textContent = isDark ? "Light" : "Dark";
+}
+
+/** @param {boolean} isDark */
+function setTheme(isDark) {
+  applyTheme(isDark);
   timeline.show();
   refresh();
 }
@@ -126,7 +159,7 @@ function pressKey(event) {
   } else if (event.key === "Escape" && view === "flame" && flame.focus.node !== ROOT) {
     flame.zoom(ROOT, "all");
   } else if (event.key === "Escape") {
-    change({ range: null, process: null, thread: null });
+    change({ range: null, side: "all", process: null, thread: null, hidesIdle: false });
   }
 }
 
@@ -161,20 +194,19 @@ function start() {
   searchBox.addEventListener("input", () => {
     search();
     if (found && (view === "summary" || view === "blocked")) openView("flame");
+    else revealMatch();
   });
   addEventListener("keydown", pressKey);
-  addEventListener(
-    "hashchange",
-    () => location.hash.slice(1) !== view && openView(location.hash.slice(1)),
-  );
+  addEventListener("hashchange", readAddress);
+  byId("tracks").addEventListener("keydown", pressOnTimeline);
 
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
   prefersDark.addEventListener("change", () => setTheme(prefersDark.matches));
   byId("theme").addEventListener("click", () =>
     setTheme(document.documentElement.dataset.theme !== "dark"),
   );
-  if (Object.hasOwn(VIEWS, location.hash.slice(1))) view = location.hash.slice(1);
-  setTheme(prefersDark.matches);
+  applyTheme(prefersDark.matches);
+  readAddress();
 }
 
 start();

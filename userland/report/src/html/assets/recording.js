@@ -13,20 +13,22 @@
  * @property {number[]} stack Names, innermost first.
  *
  * @typedef {object} Finding
- * @property {"deadlock" | "chain" | "wait" | "routine"} kind
- * @property {boolean} isUrgent
+ * @property {"deadlock" | "chain" | "long-wait" | "waiting" | "cpu-queue" | "running" | "routine"} kind
+ * @property {boolean} isRanked Whether the summary has it.
  * @property {string} title
- * @property {string} note
+ * @property {{depth: number, text: string}[]} details
  * @property {Link[]} links
  *
  * @typedef {object} Recording
  * @property {string} title
  * @property {string[]} facts
+ * @property {string[]} opening
+ * @property {string[]} idle
  * @property {string[]} notices
  * @property {{start: number, end: number, round: number, sample: number, achieved: number}} ns
  * @property {number[]} cpus
  * @property {string[]} images
- * @property {{text: string[], space: ("user" | "kernel" | "other")[], image: number[]}} names
+ * @property {{text: string[], space: ("user" | "kernel" | "other")[], image: number[], line: Record<number, string>}} names
  * @property {{depth: number[], name: number[]}} nodes The call tree in preorder: root, process, functions.
  * @property {Process[]} processes
  * @property {Thread[]} threads

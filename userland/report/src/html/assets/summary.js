@@ -1,7 +1,6 @@
-// The summary: what is stuck, then where the time on CPU went within the filters.
+// The summary: the findings, then where the time on CPU went within the filters.
 
 const SUMMARY_ROWS = 10;
-const SUMMARY_FINDINGS = 3;
 /** @type {State[]} */
 const MODES = ["user", "system", "interrupt", "idle"];
 
@@ -82,14 +81,17 @@ function countFunctions(self) {
   return [...functions.values()];
 }
 
-/** @type {(title: string, rows: [string, Shares][], slots: number) => HTMLElement} */
-function sharesPanel(title, rows, slots) {
+/** @type {(title: string, rows: [string, Shares][], slots: number, withRest: boolean) => HTMLElement} */
+function sharesPanel(title, rows, slots, withRest) {
   const cells = rows.map(([label, shares]) => {
     const whole = Math.max(slots, sum(shares));
-    return [label, ...shares.map((count) => percent(count, whole)), modeMeter(shares, whole)];
+    const counts = withRest ? [...shares, whole - sum(shares)] : shares;
+    return [label, ...counts.map((count) => percent(count, whole)), modeMeter(shares, whole)];
   });
-  const classes = ["", ...MODES.map(() => "figure"), "gauge"];
-  return panel(title, "", element("div", "stack", table(["", ...MODES, ""], classes, cells)));
+  const modes = withRest ? [...MODES, "other"] : MODES;
+  const classes = ["", ...modes.map(() => "figure"), "gauge"];
+  const note = withRest ? "other is time that was not sampled or is filtered out" : "of all CPUs";
+  return panel(title, note, element("div", "stack", table(["", ...modes, ""], classes, cells)));
 }
 
 /** @type {(functions: ReturnType<typeof countFunctions>, by: "own" | "total", busy: number) => HTMLElement} */
@@ -100,7 +102,7 @@ function functionsPanel(functions, by, busy) {
       "link",
       () => searchFor(name),
       NAMES.text[name],
-      muted(` ${baseName(imageOf(name))}`),
+      muted(` ${NAMES.line[name] ?? baseName(imageOf(name))}`),
     );
     link.title = NAMES.text[name];
     const colour = NAMES.space[name] === "kernel" ? "system" : "user";
@@ -150,27 +152,6 @@ function heaviestPanel(self, busy) {
 }
 
 /** @returns {HTMLElement[]} */
-function banners() {
-  const urgent = keptFindings().filter(({ isUrgent }) => isUrgent);
-  const lines = urgent
-    .slice(0, SUMMARY_FINDINGS)
-    .map(({ kind, title, note }) => ({ kind, text: `${title}, ${note}` }));
-  if (urgent.length > lines.length)
-    lines.push({
-      kind: "chain",
-      text: `${urgent.length - lines.length} more blocked chains and long waits`,
-    });
-  return lines.map(({ kind, text }) =>
-    element(
-      "p",
-      kind === "deadlock" ? "notice danger" : "notice",
-      text,
-      button("link", () => openView("blocked"), "Show"),
-    ),
-  );
-}
-
-/** @returns {HTMLElement[]} */
 function notesPanel() {
   const notes = RECORDING.notices.map((text) => element("li", "", text));
   return notes.length ? [panel("Losses and limits", "", element("ul", "notes", ...notes))] : [];
@@ -187,10 +168,11 @@ function showSummary(box) {
       "CPUs",
       [...cpus].map(([cpu, row]) => [`CPU ${cpu}`, row]),
       slots,
+      true,
     ),
   ];
   if (PROCESSES.some(({ jail }) => jail !== null))
-    shares.push(sharesPanel("Jails", [...jails], slots * cpus.size));
+    shares.push(sharesPanel("Jails", [...jails], slots * cpus.size, false));
   /** @type {(...panels: HTMLElement[]) => HTMLElement} */
   const column = (...panels) => element("div", "column", ...panels);
   const functions = countFunctions(self);
@@ -206,5 +188,5 @@ function showSummary(box) {
           ...notesPanel(),
         ),
       ];
-  box.replaceChildren(...banners(), element("div", "panels", ...columns));
+  box.replaceChildren(findingsPanel(), element("div", "panels", ...columns));
 }

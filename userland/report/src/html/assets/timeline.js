@@ -30,7 +30,11 @@ function orderLanes() {
     rank[process].busy += busy[thread];
   });
   for (const { who } of RECORDING.findings
-    .filter(({ isUrgent }) => isUrgent)
+    .filter(
+      (finding) =>
+        finding.isRanked &&
+        (isTrouble(finding) || (finding.kind === "waiting" && finding.links.length > 1)),
+    )
     .flatMap(({ links }) => links)) {
     for (const { thread } of who) if (thread !== null) rank[THREADS[thread].process].urgent = 1;
   }

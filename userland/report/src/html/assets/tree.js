@@ -124,6 +124,19 @@ class Tree {
     for (let at = index; at < index + OPENED_LEVELS && this.open(at);) at++;
   }
 
+  /** Opens the heaviest path as far as a marked name, and scrolls there. @param {boolean[]} names */
+  reveal(names) {
+    let at = this.rows.findIndex(({ name }) => names[name]);
+    // Only stacks with a match are left, so any path leads to one.
+    if (at < 0)
+      for (at = 0; at < this.rows.length && !names[this.rows[at].name]; at++) {
+        if (!this.rows[at].isOpen && !this.open(at)) return;
+      }
+    this.cursor = at;
+    this.draw();
+    scrollToRow(this.scroller, at * TREE_ROW_HEIGHT, TREE_ROW_HEIGHT);
+  }
+
   /** @param {number} index */
   close(index) {
     const row = this.rows[index];

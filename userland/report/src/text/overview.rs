@@ -1,8 +1,8 @@
-//! The opening of the text report: the run, and where its time on CPU went.
+//! What follows the summary: the run, and where its time on CPU went.
 
 use super::function_and_file;
 use crate::{
-    accounting,
+    accounting, phrases,
     words::{self, duration, percent, printable},
 };
 use sample_analysis::{CpuUse, FunctionCount, Functions, Selection, Shares, States};
@@ -68,10 +68,7 @@ pub(super) fn write_cpu_use(
         let time = duration(count.saturating_mul(selection.achieved_ns()));
         format!("{:>7.1}% {time:>11}", percent(count, summary.busy))
     };
-    let process = |id| {
-        let process = &selection.profile.processes[id];
-        format!("{} (pid {})", words::process_name(process), process.pid)
-    };
+    let process = |id| phrases::process(&selection.profile.processes[id]);
     writeln!(out, "\nBusiest processes, by time on CPU:")?;
     for &(id, count) in summary.processes.iter().take(TOP) {
         writeln!(out, "{}  {}", weight(count), process(id))?;

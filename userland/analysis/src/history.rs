@@ -1,12 +1,15 @@
 //! What each thread was doing in a given round. It covers the threads that a filter leaves out,
 //! because an owner may be one of them.
 
-use super::LASTING_NS;
-use crate::Selection;
+use crate::{
+    kinds::{LASTING_NS, owned_blocker},
+    select::Selection,
+};
 use rustc_hash::FxHashMap;
 use sample_profile::{Blocker, Id, Owner, Sample, Span, ThreadId};
+use std::ops::Range;
 
-pub(super) struct History<'s, 'p> {
+pub(crate) struct History<'s, 'p> {
     pub selection: &'s Selection<'p>,
     threads: Vec<Past<'p>>,
     by_pid: FxHashMap<u32, Vec<ThreadId>>,
@@ -25,13 +28,15 @@ impl<'s, 'p> History<'s, 'p> {
         let profile = selection.profile;
         let mut threads = vec![Past::default(); profile.threads.len()];
         let (mut by_pid, mut by_tid) = (FxHashMap::default(), FxHashMap::default());
-        if profile.waits.rows().iter().any(|wait| wait.blocker.is_some()) {
+        if profile.waits.rows().iter().any(|wait| owned_blocker(wait).is_some()) {
             for span in profile.spans.iter().filter_map(|&span| selection.clip(span)) {
                 threads[span.thread.index()].spans.push(span);
             }
             for sample in &profile.samples {
                 threads[sample.thread.index()].samples.push(sample);
             }
+            // The CPUs' samples arrive in turn, so those of a thread that moves are out of order.
+            threads.iter_mut().for_each(|past| past.samples.sort_by_key(|sample| sample.time_ns));
             for (id, thread) in profile.threads.iter() {
                 let pid = profile.processes[thread.process].pid;
                 Vec::push(by_pid.entry(pid).or_default(), id);
@@ -41,14 +46,14 @@ impl<'s, 'p> History<'s, 'p> {
         Self { selection, threads, by_pid, by_tid }
     }
 
-    /// The spans of the selected threads that have a blocker, thread by thread.
+    /// The spans of the selected threads that wait for an owner, thread by thread.
     pub fn blocked(&self) -> impl Iterator<Item = &Span> {
         let spans = self.threads.iter().flat_map(|past| &past.spans);
-        spans.filter(|span| self.selection.keeps(span.thread) && self.blocker(span).is_some())
+        spans.filter(|span| self.selection.examines(span.thread) && self.blocker(span).is_some())
     }
 
     pub fn blocker(&self, span: &Span) -> Option<&'p Blocker> {
-        self.selection.profile.waits[span.wait].blocker.as_ref()
+        owned_blocker(&self.selection.profile.waits[span.wait])
     }
 
     pub fn span_at(&self, thread: ThreadId, round: u64) -> Option<&Span> {
@@ -59,6 +64,46 @@ impl<'s, 'p> History<'s, 'p> {
     pub fn last_span(&self, thread: ThreadId, round: u64) -> Option<&Span> {
         let spans = &self.threads[thread.index()].spans;
         spans[..spans.partition_point(|span| span.first_round <= round)].last()
+    }
+
+    /// The spans that have a round in `rounds`.
+    pub fn spans_in(&self, thread: ThreadId, rounds: &Range<u64>) -> impl Iterator<Item = &Span> {
+        let spans = &self.threads[thread.index()].spans;
+        let later = &spans[spans.partition_point(|span| span.end_round <= rounds.start)..];
+        later.iter().take_while(|span| span.first_round < rounds.end)
+    }
+
+    /// The samples that were taken in `rounds`.
+    pub fn samples_in(&self, thread: ThreadId, rounds: &Range<u64>) -> &[&'p Sample] {
+        let samples = &self.threads[thread.index()].samples;
+        let [first, end] = [rounds.start, rounds.end].map(|round| {
+            samples.partition_point(|sample| sample.time_ns < self.selection.round_ns(round))
+        });
+        &samples[first..end]
+    }
+
+    /// Whether a span's thread had waited for the same thing for `ns` by the start of `round`. A
+    /// wait's age spans the kernel's retries, in which it may have waited for something else.
+    pub fn has_been_blocked(&self, span: &Span, round: u64, ns: u64) -> bool {
+        let selection = self.selection;
+        let is_same = |earlier: &Span| {
+            self.blocker(earlier).zip(self.blocker(span)).is_some_and(|(old, new)| {
+                old == new || (old.resource == new.resource && old.owners.is_empty())
+            })
+        };
+        let spans = &self.threads[span.thread.index()].spans;
+        let before = &spans[..spans.partition_point(|other| other.first_round < span.first_round)];
+        let mut later = span;
+        for earlier in before.iter().rev() {
+            let seen = selection.round_ns(round.saturating_sub(later.first_round));
+            if seen >= ns || !selection.is_retry(earlier, later) {
+                break;
+            } else if !is_same(earlier) {
+                return false;
+            }
+            later = earlier;
+        }
+        selection.is_still || selection.age_at(span, round).ns >= ns
     }
 
     /// The last sample up to the end of `round`.

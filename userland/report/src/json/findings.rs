@@ -1,0 +1,90 @@
+//! The findings, and the waits with their causes, in the JSON report.
+
+use super::hex;
+use crate::{findings::Teller, phrases, words::printable};
+use rustc_hash::FxHashMap;
+use sample_analysis::{Cause, Conduct, Need, Relation, WaitGroup};
+use sample_profile::Resource;
+use serde_json::{Value, json};
+use std::cmp::Reverse;
+
+/// The most causes listed for one wait.
+const CAUSES: usize = 50;
+
+pub(super) fn findings<'t>(teller: &'t Teller<'_>) -> impl Iterator<Item = Value> + 't {
+    teller.findings.ranked.iter().map(|&finding| {
+        let account = teller.tell(finding);
+        json!({"kind": account.kind, "text": account.headline, "details": account.details})
+    })
+}
+
+pub(super) fn waits<'t>(teller: &'t Teller<'_>) -> impl Iterator<Item = Value> + 't {
+    let profile = teller.selection.profile;
+    teller.findings.waits.iter().map(move |group| {
+        let (wait, line) = (&profile.waits[group.wait], group.site.line);
+        json!({
+            "function": teller.sites.functions[group.site.function].name,
+            "file": line.map(|(file, _)| printable(&profile.names[file])),
+            "line": line.map(|(_, line)| line).filter(|&line| line > 0),
+            "process": printable(&profile.process_of(group.threads[0]).name),
+            "syscall": wait.syscall.as_deref().map(printable),
+            "waiting_ns": group.ns,
+            "threads": group.threads.len(),
+            "idle": group.need == Need::Idle,
+            "object": object(teller, group),
+            "causes": causes(teller, &group.causes),
+        })
+    })
+}
+
+fn object(teller: &Teller<'_>, group: &WaitGroup) -> Option<Value> {
+    use Resource::*;
+    let wait = &teller.selection.profile.waits[group.wait];
+    let blocker = wait.blocker.as_ref()?;
+    let name = match blocker.resource {
+        Join | Child | Pipe => None,
+        PoolSync | WriteThrottle | IntentLog | SuspendedPool => Some(phrases::pool(wait)),
+        Io => phrases::storage(wait),
+        _ if group.objects > 1 || blocker.address == 0 => phrases::storage(wait),
+        _ => Some(hex(blocker.address)),
+    };
+    Some(json!({"kind": blocker.resource.name(), "name": name, "count": group.objects}))
+}
+
+/// One for each thread, state and list of functions.
+fn causes(teller: &Teller<'_>, causes: &[Cause]) -> Vec<Value> {
+    let (selection, functions) = (teller.selection, teller.sites.functions);
+    let mut sums = FxHashMap::<_, u64>::default();
+    for cause in causes {
+        match &cause.conduct {
+            Conduct::Unsampled(owner) => {
+                let key = (cause.relation, owner.pid, owner.tid, None, Vec::new());
+                *sums.entry(key).or_default() = cause.ns;
+            }
+            Conduct::Seen { parts, .. } => parts.iter().for_each(|part| {
+                let pid = selection.profile.process_of(part.thread).pid;
+                let tid = Some(selection.profile.threads[part.thread].tid);
+                let (state, mut path) = (Some(selection.state_name(part.activity)), Vec::new());
+                functions.of_stack(part.stack, &mut path);
+                let sum = sums.entry((cause.relation, pid, tid, state, path)).or_default();
+                *sum = sum.saturating_add(part.ns);
+            }),
+        }
+    }
+    let mut sums = Vec::from_iter(sums.into_iter().map(|(key, ns)| (Reverse(ns), key)));
+    sums.sort_unstable();
+    sums.truncate(CAUSES);
+    Vec::from_iter(sums.into_iter().map(|(Reverse(ns), (relation, pid, tid, state, path))| {
+        json!({
+            "relation": match relation {
+                Relation::Holder => "holder",
+                Relation::Peer => "peer",
+            },
+            "pid": pid,
+            "tid": tid,
+            "ns": ns,
+            "state": state,
+            "stack": Vec::from_iter(path.iter().map(|&function| &*functions[function].name)),
+        })
+    }))
+}
