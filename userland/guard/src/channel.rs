@@ -81,9 +81,10 @@ impl Channel {
         Ok((bytes, lent))
     }
 
-    /// Waits until a message begins, or the other end has gone. It may be tried again.
-    pub fn wait(&self) -> Result<(), Error> {
-        self.wait_for(PollFlags::IN)
+    /// Waits at most `limit` until a message begins, or the other end has gone. It may be tried
+    /// again.
+    pub fn wait(&self, limit: Duration) -> Result<(), Error> {
+        self.wait_for(PollFlags::IN, Some(limit))
     }
 
     fn fill(&self, mut bytes: &mut [u8], lent: &mut Option<OwnedFd>) -> Result<(), Error> {
@@ -111,17 +112,17 @@ impl Channel {
         loop {
             match call() {
                 Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) => self.wait_for(ready)?,
+                Err(Errno::AGAIN) => self.wait_for(ready, self.deadline)?,
                 Err(Errno::PIPE | Errno::CONNRESET) => return Err(Error::WorkerDied),
                 result => return Ok(result.map_err(io::Error::from)?),
             }
         }
     }
 
-    fn wait_for(&self, ready: PollFlags) -> Result<(), Error> {
+    fn wait_for(&self, ready: PollFlags, limit: Option<Duration>) -> Result<(), Error> {
         let began = Instant::now();
         let wait = || {
-            let left = self.deadline.map(|deadline| deadline.saturating_sub(began.elapsed()));
+            let left = limit.map(|limit| limit.saturating_sub(began.elapsed()));
             let left = left.and_then(|left| left.try_into().ok());
             poll(&mut [PollFd::new(&self.socket, ready)], left.as_ref())
         };

@@ -10,7 +10,7 @@ use std::{
 };
 
 /// The user and the group `nobody`, on both systems.
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 /// How large this process may grow, or 0 if it is not confined.
 static ADDRESS_SPACE: AtomicU64 = AtomicU64::new(0);

@@ -62,9 +62,12 @@ impl FileSystem {
         Ok(File { system: self.clone(), metadata, handle: Mutex::new(handle) })
     }
 
-    /// Closes the files that have been dropped, so that they block no unmount.
+    /// Closes the files that have been dropped, so that they block no unmount. It does nothing while
+    /// another thread has the workers, which may be waiting out a deadline.
     pub fn close_dropped(&self) {
-        lock(&self.0).close_dropped();
+        if let Ok(mut state) = self.0.try_lock() {
+            state.close_dropped();
+        }
     }
 }
 

@@ -30,7 +30,7 @@ mod regular;
 mod worker;
 
 pub use channel::{Channel, MAX_MESSAGE_BYTES};
-pub use confine::{MappedBytes, confine};
+pub use confine::{MappedBytes, NOBODY, confine};
 pub use files::{File, FileSystem};
 pub use hangs::Volume;
 pub use mapped::listed_inode;

@@ -9,10 +9,11 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 use sample_arch::CodeAddress;
+use sample_namer::Namers;
 use sample_profile::{
     Builder, FrameId, Function, Image, ImageId, Location, LocationId, SourceLine,
 };
-use sample_symbols::{Detail, Files};
+use sample_symbols::Detail;
 use std::{mem, sync::Arc};
 
 /// Past this many lines about files, the rest go to the debug log.
@@ -20,7 +21,7 @@ const MAX_FILE_NOTICES: usize = 20;
 
 pub struct Catalog {
     pub builder: Builder,
-    pub files: Files,
+    pub files: Namers,
     /// By [`Image::serial`], which outlasts the profile's ids.
     units: FxHashMap<u64, Unit>,
     next_serial: u64,
@@ -51,7 +52,7 @@ fn moved(address: CodeAddress, distance: u64) -> CodeAddress {
 }
 
 impl Catalog {
-    pub fn new(builder: Builder, files: Files, settings: &Settings) -> Self {
+    pub fn new(builder: Builder, files: Namers, settings: &Settings) -> Self {
         Self {
             builder,
             namer: Namer::default(),
@@ -117,6 +118,10 @@ impl Catalog {
         if let Some(unit) = self.units.get_mut(&serial) {
             unit.is_retired = true;
         }
+    }
+
+    pub fn wants_names(&self) -> bool {
+        self.detail.is_some()
     }
 
     pub fn has(&self, serial: u64) -> bool {

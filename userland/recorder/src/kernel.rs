@@ -5,11 +5,14 @@ use rustc_hash::FxHashMap;
 use sample_arch::CodeAddress;
 use sample_capture::{KernelImage, System};
 use sample_profile::FrameId;
-use sample_symbols::{Kernel, LoadedImage};
-use std::ops::Range;
+use sample_symbols::LoadedImage;
+use std::{ops::Range, path::PathBuf};
 
 pub struct KernelFrames {
-    symbols: Kernel,
+    release: String,
+    kallsyms: Option<PathBuf>,
+    /// The kernel itself.
+    main: Option<LoadedImage>,
     /// The addresses and serial number of each image that is loaded.
     images: Vec<(Range<u64>, u64)>,
     known: FxHashMap<CodeAddress, FrameId>,
@@ -18,9 +21,14 @@ pub struct KernelFrames {
 
 impl KernelFrames {
     pub fn new(system: &System, catalog: &mut Catalog) -> Self {
-        let symbols = Kernel::new(&catalog.files, &system.release, system.kallsyms.as_deref());
-        let mut this =
-            Self { symbols, images: Vec::new(), known: FxHashMap::default(), frames: Vec::new() };
+        let mut this = Self {
+            release: system.release.clone(),
+            kallsyms: system.kallsyms.clone(),
+            main: None,
+            images: Vec::new(),
+            known: FxHashMap::default(),
+            frames: Vec::new(),
+        };
         system.kernel_images.iter().for_each(|image| this.load(image, catalog));
         this
     }
@@ -32,8 +40,11 @@ impl KernelFrames {
         let modules = self.images.len().min(1)..;
         self.images.extract_if(modules, overlaps).for_each(|(_, serial)| catalog.retire(serial));
         let serial = catalog.add(&name, build_id.as_deref());
-        let code = self.symbols.code(LoadedImage::new(name, path, is_module, start..end, build_id));
-        catalog.set_names(serial, Names::Kernel { code: code.into(), start });
+        let loaded = LoadedImage { name, path, is_module, range: start..end, build_id };
+        let system = (&*self.release, self.kallsyms.as_deref());
+        let code = catalog.files.kernel_code(system, self.main.clone(), loaded.clone());
+        self.main = self.main.take().or(Some(loaded).filter(|_| !is_module));
+        catalog.set_names(serial, Names::Kernel { code, start });
         self.images.push((start..end, serial));
         self.forget();
     }

@@ -3,21 +3,35 @@
 use crate::{catalog::Catalog, elf::Elf, namer::Names};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sample_capture::{Backing, FileIdentity, MappedFile};
-use sample_symbols::{Identity, Image, Wanted};
+use sample_namer::ImageHandle;
+use sample_symbols::{Identity, Wanted};
 use sample_unwind::Module;
-use std::{path::PathBuf, rc::Rc, sync::Arc};
+use std::{
+    path::PathBuf,
+    rc::Rc,
+    sync::{Arc, OnceLock},
+};
 
 /// A file that one process's paths did not lead to is sought through this many processes' paths.
 const MAX_ATTEMPTS: u8 = 4;
-/// This many images stay open after their last process has gone, for programs that run again.
-const SPARE_IMAGES: usize = 512;
+/// An image stays open this long after its last process has gone, for programs that run again.
+/// Then it is let go, since an open file blocks an unmount.
+const SPARE_NS: u64 = 2_000_000_000;
+/// How often it is worked out which images are in use.
+const CHECK_NS: u64 = 500_000_000;
+
+/// Where an image is put, once it is open, for those who have failed to open it.
+type Found = Arc<OnceLock<Arc<ImageHandle>>>;
 
 #[derive(Default)]
 pub struct MappedImages {
     serials: FxHashMap<Key, u64>,
     contents: FxHashMap<u64, Content>,
-    /// How many images were in use when the others were last closed.
-    in_use: usize,
+    /// The images that no process maps, and since when.
+    spare: FxHashMap<u64, u64>,
+    /// Whether a process has gone, or changed its mappings, since the last check.
+    pub may_be_unused: bool,
+    next_check_ns: u64,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -36,9 +50,9 @@ impl Key {
 }
 
 pub enum Content {
-    Unopened { attempts: u8 },
-    Open { image: Arc<Image>, module: Rc<Module> },
-    Missing { attempts: u8, tried: Backing },
+    Unopened { attempts: u8, found: Found },
+    Open { image: Arc<ImageHandle>, module: Rc<Module> },
+    Missing { attempts: u8, tried: Backing, found: Found },
 }
 
 impl MappedImages {
@@ -60,67 +74,92 @@ impl MappedImages {
             Backing::Anonymous => return None,
         };
         let known = self.serials.get(&key).copied();
-        let attempts = match known.and_then(|serial| self.contents.get(&serial)) {
-            None => 0,
+        if let Some(serial) = known {
+            self.spare.remove(&serial);
+        }
+        let (attempts, found) = match known.and_then(|serial| self.contents.get(&serial)) {
+            None => Default::default(),
             Some(Content::Open { image, .. })
                 if key.ignores_contents() && image.was_rewritten() =>
             {
-                0
+                Default::default()
             }
-            Some(Content::Missing { attempts: attempts @ ..MAX_ATTEMPTS, tried })
+            Some(Content::Missing { attempts: attempts @ ..MAX_ATTEMPTS, tried, found })
                 if tried != backing =>
             {
-                *attempts
+                (*attempts, found.clone())
             }
             Some(_) => return known,
         };
         let serial = catalog.add(&path, build_id);
         self.serials.insert(key, serial);
-        self.contents.insert(serial, Content::Unopened { attempts });
+        self.contents.insert(serial, Content::Unopened { attempts, found });
         Some(serial)
     }
 
     pub fn open(&mut self, serial: u64, backing: &Backing, catalog: &mut Catalog) -> &Content {
-        let content = self.contents.entry(serial).or_insert(Content::Unopened { attempts: 0 });
-        let Content::Unopened { attempts } = *content else { return content };
+        let unopened = || Content::Unopened { attempts: 0, found: Found::default() };
+        let content = self.contents.entry(serial).or_insert_with(unopened);
+        let Content::Unopened { attempts, found } = content else { return content };
+        let (attempts, found) = (*attempts + 1, found.clone());
         let opened = match backing {
-            Backing::File(file) => catalog.files.find(&wanted(file)),
-            Backing::Memory { name, image } => catalog.files.from_memory(name, Arc::clone(image)),
+            Backing::File(file) => catalog.files.find(wanted(file)),
+            Backing::Memory { name, image } => catalog.files.from_memory(name, image),
             Backing::SignalTrampoline | Backing::Anonymous => return content,
         };
         *content = match opened {
             Ok(image) => {
-                let image = Arc::new(image);
+                let image = Arc::clone(found.get_or_init(|| image.into()));
                 catalog.set_names(serial, Names::File(Arc::clone(&image)));
                 Content::Open { module: Module::new(Elf::new(Arc::clone(&image))), image }
             }
-            Err(error) => {
-                catalog.file_notice(error.to_string());
-                Content::Missing { attempts: attempts + 1, tried: backing.clone() }
+            Err(loss) => {
+                // With names, the loss is told only if it lasts until they are needed.
+                if !catalog.wants_names() {
+                    catalog.file_notice(loss.clone());
+                }
+                catalog.set_names(serial, Names::Missing { found: found.clone(), loss });
+                Content::Missing { attempts, tried: backing.clone(), found }
             }
         };
         content
     }
 
-    pub fn has_too_many(&self) -> bool {
-        self.contents.len() > 2 * self.in_use + SPARE_IMAGES
-    }
-
-    /// Retires every image but those in `in_use`.
-    pub fn keep_only(&mut self, in_use: &FxHashSet<u64>, catalog: &mut Catalog) {
-        self.serials.retain(|_, serial| in_use.contains(serial));
-        let unused = self.contents.extract_if(|serial, _| !in_use.contains(serial));
-        unused.for_each(|(serial, _)| catalog.retire(serial));
-        self.in_use = self.contents.len();
+    /// Retires the images that have long been out of `in_use`. Tells whether an open one was
+    /// among them, which the unwinder must then forget too.
+    pub fn retire_unused(
+        &mut self,
+        now_ns: u64,
+        in_use: impl Iterator<Item = u64>,
+        catalog: &mut Catalog,
+    ) -> bool {
+        if now_ns < self.next_check_ns || (!self.may_be_unused && self.spare.is_empty()) {
+            return false;
+        }
+        (self.next_check_ns, self.may_be_unused) = (now_ns + CHECK_NS, false);
+        let in_use: FxHashSet<u64> = in_use.collect();
+        let is_due = |&serial: &u64, _: &mut Content| {
+            !in_use.contains(&serial)
+                && now_ns - *self.spare.entry(serial).or_insert(now_ns) >= SPARE_NS
+        };
+        let mut was_open = false;
+        for (serial, content) in self.contents.extract_if(is_due) {
+            was_open |= matches!(content, Content::Open { .. });
+            catalog.retire(serial);
+        }
+        self.serials.retain(|_, serial| self.contents.contains_key(serial));
+        self.spare.retain(|serial, _| self.contents.contains_key(serial));
+        was_open
     }
 }
 
 fn wanted(file: &MappedFile) -> Wanted {
-    let identity = file.identity.clone().map(|from| {
-        let mut identity = Identity::default();
-        (identity.inode, identity.build_id) = (from.inode, from.build_id);
-        (identity.size, identity.modified_ns) = (from.size, from.modified_ns);
-        identity
+    let MappedFile { path, candidates, root, identity } = file.clone();
+    let identity = identity.map(|FileIdentity { inode, build_id, size, modified_ns }| Identity {
+        inode,
+        build_id,
+        size,
+        modified_ns,
     });
-    Wanted::new(file.path.clone(), file.candidates.clone(), file.root.clone(), identity)
+    Wanted { path, candidates, root, identity }
 }

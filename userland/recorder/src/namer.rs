@@ -1,25 +1,41 @@
 //! Where the names of one image come from, and looking them up.
 
 use sample_arch::CodeAddress;
-use sample_symbols::{Detail, Files, Image, KernelCode, Location, PerfMap};
+use sample_guard::Volume;
+use sample_namer::{ImageHandle, Namers, NamesHandle};
+use sample_symbols::{Detail, Location, PerfMap};
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
 /// Where the names of one image come from. Dropping it lets go of the image's files.
 pub enum Names {
-    File(Arc<Image>),
-    Kernel { code: Box<KernelCode>, start: u64 },
-    PerfMap { files: Files, path: PathBuf, last_read: Mutex<Option<PerfMap>>, is_stale: AtomicBool },
+    File(Arc<ImageHandle>),
+    /// A file that could not be opened, for the reason in `loss`. Its offsets are those in the
+    /// file, and another process may yet lead to it.
+    Missing {
+        found: Arc<OnceLock<Arc<ImageHandle>>>,
+        loss: String,
+    },
+    Kernel {
+        code: NamesHandle,
+        start: u64,
+    },
+    PerfMap {
+        files: Namers,
+        path: PathBuf,
+        last_read: Mutex<Option<PerfMap>>,
+        is_stale: AtomicBool,
+    },
 }
 
 /// What a look-up found.
 pub struct Named {
-    /// One for each offset, in order.
+    /// One for each offset, in order. It ends early if the image's file is lost.
     pub locations: Vec<Location>,
     /// Lines for the reader of the report.
     pub notices: Vec<String>,
@@ -27,17 +43,17 @@ pub struct Named {
 
 impl Names {
     /// Reads a perf map at once, as after an exec its path can be another program's.
-    pub fn perf_map(files: &Files, path: PathBuf) -> Self {
-        let last_read = PerfMap::load(files, &path).ok().into();
+    pub fn perf_map(files: &Namers, path: PathBuf) -> Self {
+        let last_read = read_perf_map(files, &path).ok().into();
         Self::PerfMap { files: files.clone(), path, last_read, is_stale: false.into() }
     }
 
     /// What turns an offset in a report into an address for lookup.
     pub fn base(&self) -> u64 {
         match self {
-            Self::File(image) => image.base(),
+            Self::File(image) => image.layout().base(),
             Self::Kernel { start, .. } => *start,
-            Self::PerfMap { .. } => 0,
+            Self::Missing { .. } | Self::PerfMap { .. } => 0,
         }
     }
 
@@ -56,8 +72,7 @@ impl Names {
 
     /// Whether a second look at an address would add neither a line nor a hint for the user.
     pub fn has_only_names(&self) -> bool {
-        let Self::File(image) = self else { return false };
-        image.dwarf_path().is_none() && !image.is_go() && image.naming_hint().is_none()
+        matches!(self, Self::File(image) if image.names().has_only_names())
     }
 
     /// Notes that a perf map may by now be another program's.
@@ -69,36 +84,40 @@ impl Names {
 
     /// Names places by their offsets from [`Self::base`]. This can take seconds.
     pub fn look_up(&self, offsets: &[CodeAddress], detail: Detail, is_final: bool) -> Named {
-        let each = |find: &dyn Fn(u64) -> Location| -> Vec<Location> {
-            offsets.iter().map(|at| find(at.lookup().wrapping_add(self.base()))).collect()
-        };
         let mut notices = Vec::new();
+        let mut ask = |names: &NamesHandle, addresses: &[u64]| {
+            let named = names.look_up(addresses, detail);
+            notices.extend(named.loss.into_iter().chain(named.hint.filter(|_| is_final)));
+            named.locations
+        };
+        let addresses = offsets.iter().map(|at| at.lookup().wrapping_add(self.base()));
+        let addresses = Vec::from_iter(addresses);
         let locations = match self {
-            Self::File(image) => {
-                let locations = each(&|address| image.lookup(address, detail));
-                let is_named =
-                    |it: &Location| it.function.as_ref().is_some_and(|f| f.name.is_some());
-                if is_final {
-                    if !locations.iter().all(is_named) {
-                        notices.extend(image.naming_hint());
+            Self::File(image) => ask(image.names(), &addresses),
+            Self::Kernel { code, .. } => ask(code, &addresses),
+            Self::Missing { found, .. } if let Some(image) = found.get() => {
+                let link =
+                    |&offset: &u64| image.layout().address_of_offset(offset).unwrap_or(u64::MAX);
+                let linked = Vec::from_iter(addresses.iter().map(link));
+                let mut locations = ask(image.names(), &linked);
+                for ((location, linked), offset) in locations.iter_mut().zip(linked).zip(addresses)
+                {
+                    if let Some(function) = &mut location.function {
+                        function.start = function.start.wrapping_sub(linked).wrapping_add(offset);
                     }
-                    image.release();
                 }
                 locations
             }
-            Self::Kernel { code, .. } => {
-                let locations = each(&|address| code.lookup(address, detail));
-                if is_final {
-                    code.release();
-                }
-                locations
+            Self::Missing { loss, .. } => {
+                notices.extend(is_final.then(|| loss.clone()));
+                Vec::new()
             }
             Self::PerfMap { files, path, last_read, is_stale } => {
                 let mut map = last_read.lock().unwrap_or_else(PoisonError::into_inner);
                 let knows = |map: &PerfMap, at: &CodeAddress| map.lookup(at.lookup()).is_some();
                 let is_enough = |map: &PerfMap| offsets.iter().all(|at| knows(map, at));
                 if !is_stale.load(Relaxed) && (is_final || !map.as_ref().is_some_and(is_enough)) {
-                    match PerfMap::load(files, path) {
+                    match read_perf_map(files, path) {
                         Ok(read) => *map = Some(read),
                         Err(error) => log::debug!("{error}"),
                     }
@@ -108,13 +127,16 @@ impl Names {
                 {
                     notices.push(format!("{}: bad lines were skipped: {bad}", path.display()));
                 }
-                each(&|address| {
-                    let mut location = Location::default();
-                    location.function = map.as_ref().and_then(|map| map.lookup(address));
-                    location
-                })
+                let function = |address| map.as_ref().and_then(|map| map.lookup(address));
+                let location = |&at: &u64| Location { function: function(at), source: Vec::new() };
+                addresses.iter().map(location).collect()
             }
         };
         Named { locations, notices }
     }
+}
+
+fn read_perf_map(files: &Namers, path: &Path) -> Result<PerfMap, sample_guard::Error> {
+    let file = files.file_system().open(path, &Volume::Unknown)?;
+    Ok(PerfMap::parse(&file.read_growing(256 << 20)?))
 }

@@ -10,10 +10,10 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 use sample_capture::{Config, Event, Process, ProcessKey, Snapshot, System, Target, User};
+use sample_namer::{Debuginfod, Namers, Options};
 use sample_profile::{
     Builder, FrameId, Profile, Run, Sample, StackId, ThreadId, Truncation, nanoseconds,
 };
-use sample_symbols::{DEFAULT_DEADLINE, Files};
 use sample_unwind::{Thread, Unwinder};
 use std::time::UNIX_EPOCH;
 
@@ -51,7 +51,9 @@ impl Recorder {
             whole_system: config.target == Target::System,
         };
         let lateness = vec![Lateness::default(); run.timers()];
-        let files = Files::guarded(DEFAULT_DEADLINE).with_debug_dirs(settings.debug_dirs.clone());
+        let (debug_dirs, debuginfod) =
+            (settings.debug_dirs.clone(), Debuginfod::from_environment());
+        let files = Namers::new(Options { debug_dirs, debuginfod, ..Options::default() });
         let mut catalog = Catalog::new(Builder::new(run), files, &settings);
         Self {
             kernel: KernelFrames::new(system, &mut catalog),
@@ -109,9 +111,9 @@ impl Recorder {
     /// Moves the window on, takes in names and frees what is no longer needed. Call it a few
     /// times a second.
     pub fn upkeep(&mut self) {
-        if self.mapped.has_too_many() {
-            let in_use = self.processes.values().flat_map(|it| it.images.iter().flatten().copied());
-            self.mapped.keep_only(&in_use.collect(), &mut self.catalog);
+        self.catalog.files.let_go();
+        let in_use = self.processes.values().flat_map(|it| it.images.iter().flatten().copied());
+        if self.mapped.retire_unused(self.profile().time_ns.end, in_use, &mut self.catalog) {
             self.unwinder.forget();
         }
         self.catalog.upkeep();
@@ -181,6 +183,7 @@ impl Recorder {
     }
 
     fn process_gone(&mut self, key: ProcessKey) {
+        self.mapped.may_be_unused = true;
         if let Some(serial) = self.processes.remove(&key).and_then(|gone| gone.generated) {
             self.catalog.retire(serial);
         }

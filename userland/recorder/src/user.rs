@@ -38,6 +38,7 @@ impl LiveProcess {
         mapped: &mut MappedImages,
         catalog: &mut Catalog,
     ) {
+        mapped.may_be_unused = true;
         let last = self.space.replace((Arc::clone(space), code_id));
         let old = last.as_ref().map_or(&[][..], |(last, _)| last.mappings());
         let images = space.mappings().iter().map(|mapping| {
@@ -88,10 +89,10 @@ impl UserCode<'_> {
         }
         match self.mapped.open(serial, &mapping.backing, self.catalog) {
             Content::Open { image, module } => {
-                match image.address_of_offset(address.wrapping_sub(file_base)) {
+                match image.layout().address_of_offset(address.wrapping_sub(file_base)) {
                     Some(link_address) => {
                         let bias = address.wrapping_sub(link_address);
-                        let base = bias.wrapping_add(image.base());
+                        let base = bias.wrapping_add(image.layout().base());
                         (Region::Module { module: module.clone(), bias }, Some((serial, base)))
                     }
                     // The rest of a segment's last page.

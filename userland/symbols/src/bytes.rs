@@ -1,5 +1,6 @@
 //! Shared bytes that are cheap to clone and to cut.
 
+use sample_guard::MappedBytes;
 use std::{
     fmt,
     ops::{Deref, Range},
@@ -16,7 +17,7 @@ pub struct Bytes {
 enum Owner {
     Read(Vec<u8>),
     Shared(Arc<[u8]>),
-    Mapped(memmap2::Mmap),
+    Mapped(MappedBytes),
 }
 
 impl Deref for Owner {
@@ -37,10 +38,6 @@ impl Bytes {
         Self { range: 0..owner.len(), owner: Arc::new(owner) }
     }
 
-    pub(crate) fn mapped(map: memmap2::Mmap) -> Self {
-        Self::new(Owner::Mapped(map))
-    }
-
     pub(crate) fn slice(&self, offset: u64, length: u64) -> Option<Self> {
         let start = self.range.start.checked_add(usize::try_from(offset).ok()?)?;
         let end = start.checked_add(usize::try_from(length).ok()?)?;
@@ -57,6 +54,12 @@ impl From<Vec<u8>> for Bytes {
 impl From<Arc<[u8]>> for Bytes {
     fn from(bytes: Arc<[u8]>) -> Self {
         Self::new(Owner::Shared(bytes))
+    }
+}
+
+impl From<MappedBytes> for Bytes {
+    fn from(bytes: MappedBytes) -> Self {
+        Self::new(Owner::Mapped(bytes))
     }
 }
 
@@ -81,18 +84,14 @@ impl fmt::Debug for Bytes {
     }
 }
 
-// SAFETY: the bytes live behind the `Arc`, which never changes, so a move does not move them.
-unsafe impl gimli::StableDeref for Bytes {}
-// SAFETY: a clone shares the `Arc` and has the same range.
-unsafe impl gimli::CloneStableDeref for Bytes {}
-
 /// The bytes from `offset` up to the next NUL.
 pub(crate) fn c_string(table: &[u8], offset: usize) -> Option<&[u8]> {
     let rest = table.get(offset..)?;
     Some(&rest[..memchr::memchr(0, rest)?])
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
+/// Two lower-case hexadecimal digits for each byte, as build ids are written.
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

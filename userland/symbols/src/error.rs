@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 /// Why a file cannot be used. Each message is a whole line for the user.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// The file system did not answer.
-    #[error("{}: its file system does not answer, so its addresses are not named", .0.display())]
+    #[error("{}: its file system does not answer, so it gives no names while that lasts", .0.display())]
     Hung(PathBuf),
     /// No candidate is the file that is in memory.
     #[error(
@@ -15,6 +14,9 @@ pub enum Error {
         .0.display()
     )]
     Replaced(PathBuf),
+    /// The file was written over in place while it was in use.
+    #[error("{}: replaced in place during the run, so it gives no more names or lines", .0.display())]
+    Rewritten(PathBuf),
     /// The file is no ELF file, or its headers are damaged.
     #[error("{}: {reason}", path.display())]
     Format {
@@ -40,11 +42,12 @@ impl Error {
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), NotFound | NotADirectory))
     }
 
-    pub(crate) fn from_guard(path: impl Into<PathBuf>, error: sample_guard::Error) -> Self {
+    /// What a failure of the guard means for the file at `path`.
+    pub fn from_guard(path: impl Into<PathBuf>, error: sample_guard::Error) -> Self {
         let path = path.into();
         match error {
             sample_guard::Error::TimedOut => Self::Hung(path),
-            sample_guard::Error::Changed => Self::Replaced(path),
+            sample_guard::Error::Changed => Self::Rewritten(path),
             sample_guard::Error::Io(cause) => Self::Io { path, cause },
             other => Self::Io { path, cause: std::io::Error::other(other) },
         }

@@ -24,8 +24,7 @@ const INLINE_TABLE: usize = 2;
 const MODULE_TEXT: usize = 22;
 
 /// What Go's table says of a function's stack frame at one instruction.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct GoFrame {
     /// How far the stack pointer is below what it was on entry.
     pub sp_delta: u32,

@@ -2,11 +2,11 @@
 
 use crate::{
     Bytes, Detail, Files, Function, GoFrame, Location, Reader, Section, Symbol,
-    code_cache::CodeCache,
-    debug_file, demangle,
+    debug_file::{self, Lack, Origin, SplitSearch},
+    demangle,
     demangle::is_mangled,
     dwarf::{DebugInfo, Found},
-    elf::Elf,
+    elf::{Elf, Segment},
     go::{self, GoTable},
     hint, lock, plt,
     ranges::RangeMap,
@@ -17,22 +17,25 @@ use object::elf;
 use std::{
     convert::Infallible,
     ops::Range,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{Mutex, OnceLock},
 };
 
-/// Where an image's file is, for finding its debug file.
-#[derive(Debug)]
-pub(crate) struct Origin {
-    pub path: PathBuf,
-    /// The root folder of the process's jail or container.
-    pub root: Option<PathBuf>,
-}
+/// The offsets in its file, and the first address, of each segment of an image.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Layout(Vec<(Range<u64>, u64)>);
 
-impl Origin {
-    pub fn path_inside_root(&self) -> PathBuf {
-        let inside = self.root.as_ref().and_then(|root| self.path.strip_prefix(root).ok());
-        Path::new("/").join(inside.unwrap_or(&self.path))
+impl Layout {
+    /// The address of the byte at `offset` in the file.
+    pub fn address_of_offset(&self, offset: u64) -> Option<u64> {
+        let (offsets, address) = self.0.iter().find(|(offsets, _)| offsets.contains(&offset))?;
+        address.checked_add(offset - offsets.start)
+    }
+
+    /// The address that the file's first byte has, going by the lowest segment.
+    pub fn base(&self) -> u64 {
+        let lowest = self.0.iter().min_by_key(|(_, address)| address);
+        lowest.map_or(0, |(offsets, address)| address.wrapping_sub(offsets.start))
     }
 }
 
@@ -45,15 +48,13 @@ pub struct Image {
     files: Files,
     pub(crate) elf: Elf,
     origin: Option<Origin>,
-    debug_file: OnceLock<Option<Elf>>,
+    debug_file: OnceLock<Result<Elf, Lack>>,
     symbols: OnceLock<Option<SymbolTable>>,
     go: OnceLock<Option<GoTable>>,
-    code: Mutex<CodeCache>,
     eh_frame: OnceLock<Option<Section>>,
     stubs: OnceLock<RangeMap<String>>,
     unwind_entries: OnceLock<RangeMap<()>>,
-    /// `None` until it is loaded, and after it is released.
-    debug_info: Mutex<Option<Option<DebugInfo>>>,
+    debug_info: Mutex<Option<DebugInfo>>,
     whole_dwarf: OnceLock<gimli::DwarfSections<Bytes>>,
 }
 
@@ -66,7 +67,6 @@ impl Image {
             debug_file: OnceLock::new(),
             symbols: OnceLock::new(),
             go: OnceLock::new(),
-            code: Mutex::default(),
             eh_frame: OnceLock::new(),
             stubs: OnceLock::new(),
             unwind_entries: OnceLock::new(),
@@ -83,13 +83,7 @@ impl Image {
 
     /// The path or name by which it was asked for.
     pub fn path(&self) -> &Path {
-        &self.elf.source.path
-    }
-
-    /// Whether its file has been written over since it was opened, so that the same inode now
-    /// holds another program. Only a guarded file can tell.
-    pub fn was_rewritten(&self) -> bool {
-        self.elf.source.was_rewritten()
+        &self.elf.path
     }
 
     /// Its `e_machine`.
@@ -127,13 +121,13 @@ impl Image {
         go::is_go(&self.elf)
     }
 
-    /// The address of the byte at `offset` in the file.
-    pub fn address_of_offset(&self, offset: u64) -> Option<u64> {
-        let holding = self.elf.loads().filter(|load| {
-            offset.checked_sub(load.offset).is_some_and(|into| into < load.file_size)
-        });
-        let load = holding.min_by_key(|load| load.flags & elf::PF_X == 0)?;
-        load.address.checked_add(offset - load.offset)
+    /// Where the bytes of its file lie in memory.
+    pub fn layout(&self) -> Layout {
+        let mut loads: Vec<_> = self.elf.loads().collect();
+        // Where segments share bytes of the file, the one with code is meant.
+        loads.sort_by_key(|load| load.flags & elf::PF_X == 0);
+        let offsets = |load: &Segment| load.offset..load.offset.saturating_add(load.file_size);
+        Layout(loads.into_iter().map(|load| (offsets(load), load.address)).collect())
     }
 
     /// The offset in the file of the byte at `address`.
@@ -144,19 +138,14 @@ impl Image {
     /// The bytes at `address`: `length` of them, or fewer where their section ends.
     pub fn read(&self, address: u64, length: u64) -> Option<Bytes> {
         let (offset, left) = self.elf.locate(address)?;
-        self.elf.source.read(offset, length.min(left))
+        self.elf.bytes.slice(offset, length.min(left))
     }
 
-    /// A piece of code that holds `address`, and at least 256 bytes on each side as far as its
-    /// section has them. Pieces are cached, so this suits many small looks at instructions.
-    pub fn code(&self, address: u64) -> Option<Section> {
-        lock(&self.code).around(&self.elf, address)
-    }
-
-    /// The address that the file's first byte has, going by the lowest segment.
-    pub fn base(&self) -> u64 {
-        let lowest = self.elf.loads().min_by_key(|load| load.address);
-        lowest.map_or(0, |load| load.address.wrapping_sub(load.offset))
+    /// The bytes at the addresses `wanted`, as far as the section that holds `address` has them.
+    pub fn code(&self, address: u64, wanted: Range<u64>) -> Option<Section> {
+        let (stored, _) = self.elf.stored_around(address)?;
+        let start = wanted.start.max(stored.start);
+        Some(Section { address: start, bytes: self.read(start, wanted.end.checked_sub(start)?)? })
     }
 
     /// A section of the file itself. It is read anew at each call.
@@ -195,7 +184,8 @@ impl Image {
         let symbol = self.symbol_at(address);
         let with_lines = detail == Detail::Lines;
         let wants_dwarf = with_lines || (symbol.is_none() && !self.has_all_symbols());
-        let found = wants_dwarf.then(|| self.with_debug_info(|info| info.find(address))).flatten();
+        let find = || self.with_debug_info(|info, split| info.find(address, split));
+        let found = wants_dwarf.then(find).flatten();
         if found.is_none()
             && (with_lines || symbol.is_none())
             && let Some(location) =
@@ -251,16 +241,24 @@ impl Image {
     /// It is the same line for all files of one debug set.
     pub fn naming_hint(&self) -> Option<String> {
         let origin = self.origin.as_ref().filter(|_| !self.has_all_symbols())?;
+        let has_table = self.elf.sections.iter().any(|section| section.kind == elf::SHT_SYMTAB);
+        if self.elf.has_lost_sections || (has_table && self.own_symbols().is_none()) {
+            let path = self.path().display();
+            return Some(format!("{path}: it is damaged or cut short, so some names are missing"));
+        }
+        if matches!(self.debug_file.get(), Some(Err(Lack::Unreadable))) {
+            return None;
+        }
         let is_freebsd = self.elf.os_abi == elf::ELFOSABI_FREEBSD || cfg!(target_os = "freebsd");
         Some(hint::for_stripped(&origin.path_inside_root(), is_freebsd))
     }
 
     /// The file that holds its DWARF: itself or its debug file.
     pub fn dwarf_path(&self) -> Option<&Path> {
-        self.dwarf_file().map(|file| &*file.source.path)
+        self.dwarf_file().map(|file| &*file.path)
     }
 
-    /// All of its DWARF, decompressed and relocated. Under the guard, this reads all of it.
+    /// All of its DWARF, decompressed and relocated.
     pub fn dwarf(&self) -> Option<gimli::Dwarf<Reader<'_>>> {
         let file = self.dwarf_file()?;
         let sections = self.whole_dwarf.get_or_init(|| {
@@ -275,42 +273,47 @@ impl Image {
 
     /// The unit in [`Image::dwarf`] that describes `address`.
     pub fn unit_at(&self, address: u64) -> Option<gimli::DebugInfoOffset> {
-        self.with_debug_info(|info| info.unit_at(address))
-    }
-
-    /// Frees what lookups at [`Detail::Lines`] have loaded. A later one loads it again.
-    pub fn release(&self) {
-        *lock(&self.debug_info) = None;
+        self.with_debug_info(|info, _| info.unit_at(address))
     }
 
     fn debug_file(&self) -> Option<&Elf> {
         self.debug_file
             .get_or_init(|| debug_file::find(&self.files, &self.elf, self.origin.as_ref()))
             .as_ref()
+            .ok()
     }
 
     fn dwarf_file(&self) -> Option<&Elf> {
-        let has_dwarf = |file: &&Elf| file.has_contents(".debug_info");
+        let has_dwarf = |file: &&Elf| file.has_dwarf;
         Some(&self.elf).filter(has_dwarf).or_else(|| self.debug_file().filter(has_dwarf))
     }
 
-    fn with_debug_info<T>(&self, work: impl FnOnce(&mut DebugInfo) -> Option<T>) -> Option<T> {
-        let load = || {
-            let file = self.dwarf_file()?;
-            let supplement = debug_file::find_supplement(&self.files, file, self.origin.as_ref());
-            Some(DebugInfo::load(file, supplement.as_ref()))
-        };
-        work(lock(&self.debug_info).get_or_insert_with(load).as_mut()?)
+    fn with_debug_info<T>(
+        &self,
+        work: impl FnOnce(&mut DebugInfo, &SplitSearch) -> Option<T>,
+    ) -> Option<T> {
+        let (files, debug, origin) = (&self.files, self.dwarf_file()?, self.origin.as_ref());
+        let load =
+            || DebugInfo::load(debug, debug_file::find_supplement(files, debug, origin).as_ref());
+        work(lock(&self.debug_info).get_or_insert_with(load), &SplitSearch { files, debug, origin })
+    }
+
+    fn own_symbols(&self) -> Option<SymbolTable> {
+        SymbolTable::load(&[(&self.elf, elf::SHT_SYMTAB)])
     }
 
     fn symbol_table(&self) -> Option<&SymbolTable> {
-        let load = || match SymbolTable::load(&self.elf, elf::SHT_SYMTAB) {
+        let exported = (&self.elf, elf::SHT_DYNSYM);
+        let mini =
+            || SymbolTable::load(&[(&self.elf.mini_debug_info()?, elf::SHT_SYMTAB), exported]);
+        let load = || match self.own_symbols() {
             Some(own) if own.is_complete => Some(own),
             own => self
                 .debug_file()
-                .and_then(|file| SymbolTable::load(file, elf::SHT_SYMTAB))
+                .and_then(|file| SymbolTable::load(&[(file, elf::SHT_SYMTAB)]))
+                .or_else(mini)
                 .or(own)
-                .or_else(|| SymbolTable::load(&self.elf, elf::SHT_DYNSYM)),
+                .or_else(|| SymbolTable::load(&[exported])),
         };
         self.symbols.get_or_init(load).as_ref()
     }
@@ -355,7 +358,7 @@ fn combine(found: Found, symbol: Option<Symbol>) -> Location {
     };
     if let Some(symbol) = &symbol {
         // A plain name lacks its namespace, and glibc's inner names are not what its users call.
-        let lacks_scope = !described.has_linkage_name && is_mangled(&symbol.name);
+        let lacks_scope = !described.is_mangled && is_mangled(&symbol.name);
         if lacks_scope || outermost.function.as_ref().is_none_or(|name| name.starts_with("__GI_")) {
             outermost.function = from_symbol(symbol).name;
         }

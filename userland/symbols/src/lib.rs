@@ -1,6 +1,6 @@
 //! Finds the right ELF file and names its addresses.
 //!
-//! [`Files`] opens an [`Image`], directly or where a hung file system cannot stop the caller. An
+//! [`Files`] opens an [`Image`], directly or through an [`Opener`] of the caller's own. An
 //! image gives its unwind tables, and turns an address into a function, a line and a chain of
 //! inlined calls. [`Kernel`] does the same for a running kernel and its modules, and [`PerfMap`]
 //! for code from a JIT compiler. No name is ever guessed from a neighbour or from another build.
@@ -16,7 +16,6 @@
 //! ```
 
 mod bytes;
-mod code_cache;
 mod debug_file;
 mod demangle;
 mod dwarf;
@@ -31,21 +30,19 @@ mod location;
 mod perf_map;
 mod plt;
 mod ranges;
-mod source;
 mod symtab;
 mod unwind_tables;
 mod warnings;
 
-pub use bytes::Bytes;
+pub use bytes::{Bytes, hex};
 pub use demangle::demangle;
 pub use error::Error;
-pub use files::{Files, Identity, Wanted};
+pub use files::{Files, Identity, Opener, Wanted};
 pub use go::GoFrame;
-pub use image::Image;
+pub use image::{Image, Layout};
 pub use kernel::{Kernel, KernelCode, LoadedImage};
 pub use location::{Detail, Function, Location, SourceFrame};
 pub use perf_map::PerfMap;
-pub use sample_guard::DEFAULT_DEADLINE;
 pub use symtab::Symbol;
 pub use unwind_tables::Section;
 

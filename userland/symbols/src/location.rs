@@ -1,8 +1,7 @@
 //! What a lookup is asked for, and what it finds.
 
 /// How much to find out about an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Detail {
     /// The function, from a symbol table where there is one. This is cheap even for a kernel.
     Names,
@@ -11,8 +10,7 @@ pub enum Detail {
 }
 
 /// What is at an address.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Location {
     /// The function that holds it, if even its start is known.
     pub function: Option<Function>,
@@ -22,8 +20,7 @@ pub struct Location {
 }
 
 /// A function in machine code.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Function {
     /// Its demangled name, or `None` if it is known only by its unwind entry.
     pub name: Option<String>,
@@ -32,8 +29,7 @@ pub struct Function {
 }
 
 /// A place in a function's source.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct SourceFrame {
     /// The function's demangled name.
     pub function: Option<String>,

@@ -11,7 +11,6 @@ use std::{hash::BuildHasher, sync::OnceLock};
 
 /// A defined symbol.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Symbol {
     /// Its name, not demangled.
     pub name: String,
@@ -51,13 +50,16 @@ pub struct SymbolTable {
 }
 
 impl SymbolTable {
-    /// `kind` is `SHT_SYMTAB` or `SHT_DYNSYM`.
-    pub fn load(file: &Elf, kind: u32) -> Option<Self> {
-        let table = file.sections.iter().find(|section| section.kind == kind)?;
-        let names = file.stored(file.sections.get(table.link as usize)?)?;
-        let symbols = file.symbols(table)?.into_iter();
-        let mut entries: Vec<_> =
-            symbols.filter_map(|symbol| entry(file, &names, symbol)).collect();
+    /// Joins the tables of these kinds, `SHT_SYMTAB` or `SHT_DYNSYM`. The first must be there.
+    pub fn load(tables: &[(&Elf, u32)]) -> Option<Self> {
+        let &(file, kind) = tables.first()?;
+        let (mut names, mut entries) = read(file, kind)?;
+        for (more_names, more) in tables[1..].iter().filter_map(|&(file, kind)| read(file, kind)) {
+            let shift = u32::try_from(names.len()).ok()?;
+            let shifted = |it: Entry| Some(Entry { name: it.name.checked_add(shift)?, ..it });
+            entries.extend(more.into_iter().filter_map(shifted));
+            names = [&*names, &*more_names].concat().into();
+        }
         entries.sort_unstable_by_key(|entry| entry.address);
         let (mut next, mut current) = (u64::MAX, u64::MAX);
         for entry in entries.iter_mut().rev() {
@@ -109,6 +111,14 @@ impl SymbolTable {
     }
 }
 
+fn read(file: &Elf, kind: u32) -> Option<(Bytes, Vec<Entry>)> {
+    let table = file.sections.iter().find(|section| section.kind == kind)?;
+    let names = file.stored(file.sections.get(table.link as usize)?)?;
+    let symbols = file.symbols(table)?.into_iter();
+    let entries = symbols.filter_map(|symbol| entry(file, &names, symbol)).collect();
+    Some((names, entries))
+}
+
 /// Its `extent` reaches to the end of its section.
 fn entry(file: &Elf, names: &[u8], symbol: RawSymbol) -> Option<Entry> {
     let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
@@ -154,7 +164,7 @@ fn entry(file: &Elf, names: &[u8], symbol: RawSymbol) -> Option<Entry> {
 impl Elf {
     fn descriptor_target(&self, descriptor: u64) -> Option<u64> {
         let (offset, _) = self.locate(descriptor).filter(|_| !self.is_relocatable())?;
-        gimli::EndianSlice::new(&self.source.read(offset, 8)?, self.dwarf_endian()).read_u64().ok()
+        gimli::EndianSlice::new(&self.bytes.slice(offset, 8)?, self.dwarf_endian()).read_u64().ok()
     }
 }
 
@@ -164,16 +174,23 @@ fn name_of<'a>(entry: &Entry, names: &'a [u8]) -> &'a [u8] {
     &rest[..memchr::memchr2(0, b'@', rest).unwrap_or(0)]
 }
 
-/// Of several names for one function, the one with the fewest is what a programmer would write.
-pub fn leading_underscores(name: &[u8]) -> usize {
-    name.iter().take_while(|&&byte| byte == b'_').count()
+/// Of several names for one function, the lowest is the best.
+///
+/// Linux gives a system call without arguments one entry for each kind of process, and the name
+/// of one kind is wrong for the other. Otherwise, the name with the fewest leading underscores is
+/// what a programmer would write.
+pub fn alias_rank(name: &[u8]) -> (Option<usize>, usize) {
+    const ENTRIES: [&[u8]; 3] = [b"__x64_", b"__x32_", b"__ia32_"];
+    let kind = ENTRIES.iter().position(|prefix| name.starts_with(prefix));
+    (kind, name.iter().take_while(|&&byte| byte == b'_').count())
 }
 
 fn code_ranges(entries: &[Entry], names: &[u8]) -> RangeMap<u32> {
     let rank = |entry: &Entry| {
         let name = name_of(entry, names);
         let (is_local, is_weak) = (entry.binding == elf::STB_LOCAL, entry.binding == elf::STB_WEAK);
-        (entry.size == 0, !entry.is_function, is_local, leading_underscores(name), is_weak, name)
+        let (kind, underscores) = alias_rank(name);
+        (entry.size == 0, !entry.is_function, kind, is_local, underscores, is_weak, name)
     };
     let (mut ranges, mut first, mut sized_until) = (Vec::new(), 0, 0);
     for aliases in entries.chunk_by(|a, b| a.address == b.address) {

@@ -7,7 +7,6 @@ use std::ops::Range;
 
 /// A section's contents, and where they are in the image.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Section {
     /// The link address, or 0 for a section that is not loaded.
     pub address: u64,
@@ -25,7 +24,7 @@ pub fn eh_frame_hdr(file: &Elf) -> Option<Section> {
         let segment = file.segments.iter().find(|segment| segment.kind == elf::PT_GNU_EH_FRAME)?;
         Some(Section {
             address: segment.address,
-            bytes: file.source.read(segment.offset, segment.file_size)?,
+            bytes: file.bytes.slice(segment.offset, segment.file_size)?,
         })
     })
 }
@@ -38,7 +37,7 @@ pub fn eh_frame(file: &Elf) -> Option<Section> {
         let index = gimli::EhFrameHdr::new(&index.bytes, file.dwarf_endian());
         let address = index.parse(&bases, file.word_size()).ok()?.eh_frame_ptr().direct().ok()?;
         let (offset, length) = file.locate(address)?;
-        Some(Section { address, bytes: file.source.read(offset, length)? })
+        Some(Section { address, bytes: file.bytes.slice(offset, length)? })
     })
 }
 

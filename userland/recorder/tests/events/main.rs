@@ -9,7 +9,7 @@ use sample_capture::{
 };
 use sample_profile::{Profile, Truncation};
 use sample_recorder::{Naming, Settings, Stalls};
-use sample_symbols::{DEFAULT_DEADLINE, Files};
+use sample_symbols::Files;
 use std::{fs, process::Command, sync::Arc, time::Duration};
 
 fn named() -> Settings {
@@ -70,7 +70,7 @@ fn places_met_before_and_after_early_naming_all_get_names() {
         let bytes = fs::read(&path).unwrap();
         let range = CODE..CODE + bytes.len() as u64;
         let image: Arc<[u8]> = bytes.into();
-        let file = Files::guarded(DEFAULT_DEADLINE).from_memory("code", image.clone()).unwrap();
+        let file = Files::direct().from_memory("code", image.clone()).unwrap();
         let at = |name| CODE + file.offset_of_address(file.symbols_named(name)[0].address).unwrap();
 
         let mut settings = named();

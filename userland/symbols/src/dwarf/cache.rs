@@ -25,20 +25,17 @@ impl<T> Cache<T> {
         }
     }
 
-    /// Takes note of the next lookup, and gives the units that it has dropped for it.
-    pub fn move_to(&mut self, address: u64) -> Vec<u64> {
+    /// Takes note of the next lookup.
+    pub fn move_to(&mut self, address: u64) {
         if address < std::mem::replace(&mut self.last_address, address) {
             self.pass.clear();
         }
-        if self.pass.len() <= UNITS_IN_A_PASS {
-            return Vec::new();
+        if self.pass.len() > UNITS_IN_A_PASS {
+            for unit in self.pass.drain(..UNITS_IN_A_PASS) {
+                self.units.remove(&unit);
+                self.dropped.insert(unit);
+            }
         }
-        let behind: Vec<_> = self.pass.drain(..UNITS_IN_A_PASS).collect();
-        for &unit in &behind {
-            self.units.remove(&unit);
-            self.dropped.insert(unit);
-        }
-        behind
     }
 
     pub fn get_or_load(&mut self, unit: u64, load: impl FnOnce() -> T) -> &mut T {

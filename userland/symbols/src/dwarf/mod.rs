@@ -1,27 +1,26 @@
-//! Lines and inlined functions from DWARF.
+//! Lines and inlined functions, from `addr2line`.
 //!
-//! A unit is read when an address first falls in it, so a kernel's hundreds of megabytes cost
-//! only what is used, and a damaged unit costs only itself. What the linker has discarded is told
-//! by its start, which lies outside the code, and is dropped before it can cover live addresses.
+//! Each unit gets a context of its own when an address first falls in it. So a kernel's hundreds
+//! of megabytes cost only what is used, and a damaged unit costs only itself. Units that refer to
+//! others, as after link-time optimization, share one context for the whole file.
 
 mod cache;
-mod functions;
-mod lines;
-mod names;
-mod sections;
-mod unit;
+mod reader;
+mod split;
+mod units;
 
-use crate::{Bytes, SourceFrame, elf::Elf, ranges::RangeMap};
+pub use split::SplitFiles;
+
+use crate::{SourceFrame, demangle, demangle::is_mangled, elf::Elf, ranges::RangeMap};
+use addr2line::{LookupContinuation, LookupResult};
 use cache::Cache;
-use functions::Functions;
-use lines::Lines;
-use names::Names;
+use gimli::{DebugInfoOffset, Reader as _};
+use reader::{Reader, Store};
+use split::Split;
+use std::ops::Range;
+use units::{Context, Scope, Units};
 
-use sections::Sections;
-use std::sync::Arc;
-use unit::Unit;
-
-type Reader = gimli::EndianReader<gimli::RunTimeEndian, Bytes>;
+const MAX_INLINE_DEPTH: usize = 1024;
 
 /// What DWARF says of an address.
 #[derive(Debug, Default)]
@@ -37,52 +36,71 @@ pub struct Described {
     /// The start of the part of it that holds the address.
     pub start: u64,
     pub is_first_part: bool,
-    pub has_linkage_name: bool,
+    pub is_mangled: bool,
 }
 
-#[derive(Debug)]
 pub struct DebugInfo {
-    sections: Sections,
-    /// What `dwz` has moved to a file that several share.
-    supplement: Option<Sections>,
-    code: RangeMap<()>,
-    /// The offset of the unit for each piece of code.
-    index: RangeMap<u64>,
-    parsed: Cache<Option<Parsed>>,
-    names: Names,
-}
-
-#[derive(Debug)]
-struct Parsed {
-    unit: Arc<Unit>,
-    functions: Functions,
-    lines: Option<Lines>,
+    /// The unit for each piece of code.
+    index: RangeMap<DebugInfoOffset>,
+    scopes: Cache<Option<Scope>>,
+    whole: Option<Option<Context>>,
+    units: Units,
+    split: Split,
+    /// The last part of a function that was found, and whether it is the first of its function.
+    last_part: (Range<u64>, bool),
+    /// It is dropped last, since the other fields borrow from it.
+    store: Store,
 }
 
 impl DebugInfo {
+    /// `supplement` holds what `dwz` has moved to a file that several share.
     pub fn load(file: &Elf, supplement: Option<&Elf>) -> Self {
-        let (mut sections, code) = (Sections::load(file), file.code());
-        let index = sections.index(file, &code);
-        let supplement = supplement.map(Sections::load);
-        Self { sections, supplement, code, index, parsed: Cache::new(), names: Names::default() }
+        let code = file.code();
+        // SAFETY: its readers go only into the other fields, and lookups give out copies.
+        let mut store = unsafe { Store::new(file) };
+        let units = Units::new(file, supplement, &mut store);
+        let live = units.ranges(&mut store).into_iter();
+        Self {
+            index: RangeMap::new(live.filter(|(range, _)| code.find(range.start).is_some())),
+            scopes: Cache::new(),
+            whole: None,
+            units,
+            split: Split::default(),
+            last_part: (0..0, true),
+            store,
+        }
     }
 
-    pub fn unit_at(&self, address: u64) -> Option<gimli::DebugInfoOffset> {
-        self.index.find(address).map(|(_, &offset)| gimli::DebugInfoOffset(offset as usize))
+    pub fn unit_at(&self, address: u64) -> Option<DebugInfoOffset> {
+        self.index.find(address).map(|(_, &offset)| offset)
     }
 
     /// Several units may claim an address. One that has a function there is preferred.
-    pub fn find(&mut self, address: u64) -> Option<Found> {
-        let Self { sections, supplement, code, index, parsed, names } = self;
-        for unit in parsed.move_to(address) {
-            sections.forget(unit);
-            names.clear();
-        }
-        let files = names::Files { main: sections, supplement: supplement.as_ref() };
+    pub fn find(&mut self, address: u64, files: &dyn SplitFiles) -> Option<Found> {
+        let Self { index, scopes, whole, units, split, last_part, store } = self;
+        scopes.move_to(address);
         let mut only_a_line = None;
         for (_, &offset) in index.covering(address) {
-            let parsed = parsed.get_or_load(offset, || Parsed::new(sections, offset, code));
-            match parsed.as_mut().and_then(|parsed| parsed.find(address, files, names)) {
+            let scope = || units.or_warn(units.scope(offset, store));
+            let context = match scopes.get_or_load(offset.0 as u64, scope) {
+                Some(Scope::Alone(context)) => Some(&**context),
+                Some(Scope::File) => {
+                    whole.get_or_insert_with(|| units.or_warn(units.whole(store))).as_ref()
+                }
+                None => None,
+            };
+            let Some(context) = context else { continue };
+            let mut lookup = context.find_frames(address);
+            let frames = loop {
+                match lookup {
+                    LookupResult::Output(frames) => break frames,
+                    LookupResult::Load { load, continuation } => {
+                        lookup = continuation.resume(split.load(&load, files, store));
+                    }
+                }
+            };
+            let found = frames.and_then(|frames| describe(context, frames, address, last_part));
+            match units.or_warn(found).filter(|found| !found.source.is_empty()) {
                 Some(found) if found.function.is_some() => return Some(found),
                 found => only_a_line = only_a_line.or(found),
             }
@@ -91,58 +109,55 @@ impl DebugInfo {
     }
 }
 
-impl Parsed {
-    fn new(sections: &Sections, offset: u64, code: &RangeMap<()>) -> Option<Self> {
-        let Some(unit) = sections.unit(offset) else {
-            sections.warn_of_damage();
-            return None;
-        };
-        let functions = Functions::parse(sections, &unit, code);
-        let lines = unit.line_offset.and_then(|offset| {
-            let lines = Lines::parse(sections, &unit, offset, code);
-            if lines.is_none() {
-                sections.warn_of_damage();
-            }
-            lines
-        });
-        Some(Self { unit, functions, lines })
+impl std::fmt::Debug for DebugInfo {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("DebugInfo").finish_non_exhaustive()
     }
+}
 
-    fn find(&mut self, address: u64, files: names::Files<'_>, names: &mut Names) -> Option<Found> {
-        let Self { unit, functions, lines } = self;
-        let mut position = lines.as_ref().and_then(|lines| lines.find(address));
-        let mut frame = |function: Option<String>, position: Option<lines::Position>| {
-            let position = position.unwrap_or_default();
-            let file = lines
-                .as_mut()
-                .zip(position.file)
-                .and_then(|(lines, file)| lines.path(file, unit, files));
-            let nonzero = |number| Some(number).filter(|&number| number != 0);
-            SourceFrame {
-                function,
-                file,
-                line: nonzero(position.line),
-                column: nonzero(position.column),
-            }
-        };
-        let Some(function) = functions.find(address, files.main, unit) else {
-            return Some(Found { function: None, source: vec![frame(None, Some(position?))] });
-        };
-        // Without the calls, a line could be one of any function that was inlined.
-        let inlined = function.inlined?;
-        let mut source = Vec::with_capacity(inlined.len() + 1);
-        for call in inlined.iter().rev() {
-            let name = call.origin.and_then(|origin| names.get(origin, files));
-            source.push(frame(name.map(|name| name.text.clone()), position));
-            position = Some(call.position);
+fn describe(
+    context: &Context,
+    mut frames: addr2line::FrameIter<'_, Reader>,
+    address: u64,
+    last_part: &mut (Range<u64>, bool),
+) -> gimli::Result<Found> {
+    let (mut source, mut outermost) = (Vec::new(), None);
+    while let Some(frame) = frames.next()? {
+        if source.len() > MAX_INLINE_DEPTH {
+            return Err(gimli::Error::TooManyIterations);
         }
-        let name = names.get(function.entry, files);
-        source.push(frame(name.map(|name| name.text.clone()), position));
-        let described = Described {
-            start: function.start,
-            is_first_part: function.is_first_part,
-            has_linkage_name: name.is_some_and(|name| name.is_linkage),
-        };
-        Some(Found { function: Some(described), source })
+        let name = frame.function.as_ref().map(|it| it.name.to_string_lossy()).transpose()?;
+        outermost = frame.dw_die_offset.map(|it| (it, name.as_deref().is_some_and(is_mangled)));
+        let place = frame.location.as_ref();
+        source.push(SourceFrame {
+            function: name.map(|name| demangle(&name).into_owned()),
+            file: place.and_then(|place| place.file).map(str::to_owned),
+            line: place.and_then(|place| place.line),
+            column: place.and_then(|place| place.column).filter(|&column| column != 0),
+        });
     }
+    let Some((entry, is_mangled)) = outermost else { return Ok(Found { function: None, source }) };
+    if !last_part.0.contains(&address) {
+        *last_part = part_at(context, entry, address)?;
+    }
+    let function = Described { start: last_part.0.start, is_first_part: last_part.1, is_mangled };
+    Ok(Found { function: Some(function), source })
+}
+
+/// The part of a function that holds `address`, and whether it is the first.
+fn part_at(
+    context: &Context,
+    function: gimli::UnitOffset,
+    address: u64,
+) -> gimli::Result<(Range<u64>, bool)> {
+    let unit = context.find_dwarf_and_unit(address).skip_all_loads();
+    let unit = unit.ok_or(gimli::Error::MissingUnitDie)?;
+    let (mut parts, mut is_first) = (unit.die_ranges(&unit.entry(function)?)?, true);
+    while let Some(part) = parts.next()? {
+        if (part.begin..part.end).contains(&address) {
+            return Ok((part.begin..part.end, is_first));
+        }
+        is_first = false;
+    }
+    Err(gimli::Error::InvalidAddressRange)
 }

@@ -1,31 +1,30 @@
-//! An ELF file of either width and byte order. Only its headers are read until more is asked for.
+//! An ELF file of either width and byte order. Damage to one part leaves the others readable.
 
 mod contents;
 mod layout;
 mod relocate;
 
-pub use contents::Contents;
-
-use crate::{Bytes, Error, bytes::c_string, ranges::RangeMap, source::Source};
+use crate::{Bytes, Error, ranges::RangeMap, warnings::Warnings};
 use object::{
-    Endian, Endianness, Pod, elf,
-    read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, Sym},
+    CompressedFileRange, CompressionFormat, Endian, Endianness, Pod, elf,
+    read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader, Sym},
 };
-use std::{ops::Range, sync::Arc};
+use sample_guard::Metadata;
+use std::{ops::Range, path::PathBuf};
 
 type Header32 = elf::FileHeader32<Endianness>;
 type Header64 = elf::FileHeader64<Endianness>;
 
-/// The most that is read, or decompressed, at once.
-const MAX_SECTION_BYTES: u64 = 4 << 30;
-const MAX_SECTIONS: u64 = 1 << 20;
-const MAX_NOTE_BYTES: u64 = 1 << 16;
 /// Longer section names are cut, so that many headers cannot each copy one huge name.
 const MAX_NAME_BYTES: usize = 256;
 
 #[derive(Debug)]
 pub struct Elf {
-    pub source: Arc<Source>,
+    pub path: PathBuf,
+    pub bytes: Bytes,
+    /// `None` for an image from memory.
+    pub metadata: Option<Metadata>,
+    pub warnings: Warnings,
     pub endian: Endianness,
     pub is_64: bool,
     pub kind: u16,
@@ -35,7 +34,10 @@ pub struct Elf {
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionInfo>,
     pub build_id: Option<Vec<u8>>,
-    names_index: usize,
+    pub has_dwarf: bool,
+    /// Whether it has section headers that cannot be read.
+    pub has_lost_sections: bool,
+    pub(super) names_index: usize,
 }
 
 #[derive(Debug)]
@@ -45,8 +47,6 @@ pub struct Segment {
     pub offset: u64,
     pub address: u64,
     pub file_size: u64,
-
-    align: u64,
 }
 
 #[derive(Debug)]
@@ -61,6 +61,8 @@ pub struct SectionInfo {
     pub link: u32,
     info: u32,
     align: u64,
+    /// How it is compressed, if at all. `None` if that cannot be told.
+    packed: Option<CompressedFileRange>,
 }
 
 impl SectionInfo {
@@ -90,43 +92,73 @@ pub struct RawSymbol {
 
 impl Elf {
     /// `base` is where the file was loaded, if it is relocatable.
-    pub fn parse(source: Source, base: u64) -> Result<Self, Error> {
-        let source = Arc::new(source);
-        let refuse = |reason| Error::Format { path: source.path.clone(), reason };
-        let parsed = match source.read(0, 5).as_deref() {
-            Some(b"\x7fELF\x01") => Self::parse_as::<Header32>(&source),
-            Some(b"\x7fELF\x02") => Self::parse_as::<Header64>(&source),
-            _ => return Err(refuse("not an ELF file")),
+    pub fn parse(
+        path: PathBuf,
+        bytes: Bytes,
+        warnings: Warnings,
+        base: u64,
+    ) -> Result<Self, Error> {
+        let parsed = match bytes.get(..5) {
+            Some(b"\x7fELF\x01") => Self::parse_as::<Header32>(path.clone(), &bytes, warnings),
+            Some(b"\x7fELF\x02") => Self::parse_as::<Header64>(path.clone(), &bytes, warnings),
+            _ => return Err(Error::Format { path, reason: "not an ELF file" }),
         };
-        let mut file = parsed.ok_or_else(|| refuse("its ELF headers are damaged or cut short"))?;
+        let reason = "its ELF headers are damaged or cut short";
+        let mut file = parsed.ok_or(Error::Format { path, reason })?;
+        file.has_dwarf = file.find_stored(".debug_info").is_some();
         if file.is_relocatable() {
             file.lay_out(base);
         }
         Ok(file)
     }
 
-    fn parse_as<H: FileHeader<Endian = Endianness>>(source: &Arc<Source>) -> Option<Self> {
-        let bytes = source.read(0, size_of::<H>() as u64)?;
-        let header = H::parse(&*bytes).ok()?;
+    fn parse_as<H>(path: PathBuf, bytes: &Bytes, warnings: Warnings) -> Option<Self>
+    where
+        H: FileHeader<Endian = Endianness>,
+    {
+        let data: &[u8] = bytes;
+        let header = H::parse(data).ok()?;
         let endian = header.endian().ok()?;
-        let programs: Vec<H::ProgramHeader> =
-            table(source, header.e_phoff(endian).into(), header.e_phnum(endian).into())?;
+        let programs = header.program_headers(endian, data).ok()?;
+        // A program runs, and can be unwound, without its section headers.
+        let table = header.sections(endian, data);
+        let (has_lost_sections, table) = (table.is_err(), table.unwrap_or_default());
+        if table.is_empty() && programs.is_empty() {
+            return None;
+        }
         let segments = programs.iter().map(|program| Segment {
             kind: program.p_type(endian),
             flags: program.p_flags(endian),
             offset: program.p_offset(endian).into(),
             address: program.p_vaddr(endian).into(),
             file_size: program.p_filesz(endian).into(),
-
-            align: program.p_align(endian).into(),
         });
-        // A program runs, and can be unwound, without its section headers.
-        let (sections, names_index) = sections(source, header, endian).unwrap_or_default();
-        if sections.is_empty() && programs.is_empty() {
-            return None;
-        }
-        let mut file = Self {
-            source: source.clone(),
+        let sections = table.iter().map(|section| {
+            let name = table.section_name(endian, section).unwrap_or_default();
+            SectionInfo {
+                name: name[..name.len().min(MAX_NAME_BYTES)].to_vec(),
+                kind: section.sh_type(endian),
+                flags: section.sh_flags(endian).into(),
+                address: section.sh_addr(endian).into(),
+                offset: section.sh_offset(endian).into(),
+                size: section.sh_size(endian).into(),
+                link: section.sh_link(endian),
+                info: section.sh_info(endian),
+                align: section.sh_addralign(endian).into(),
+                packed: compression(section, name, endian, data),
+            }
+        });
+        let build_id = (table.iter().map(|section| section.notes(endian, data)))
+            .chain(programs.iter().map(|program| program.notes(endian, data)))
+            .filter_map(|notes| notes.ok()?)
+            .flat_map(|notes| notes.map_while(Result::ok))
+            .filter(|note| note.name() == elf::ELF_NOTE_GNU && !note.desc().is_empty())
+            .find(|note| note.n_type(endian) == elf::NT_GNU_BUILD_ID);
+        Some(Self {
+            path,
+            bytes: bytes.clone(),
+            metadata: None,
+            warnings,
             endian,
             is_64: header.is_class_64(),
             kind: header.e_type(endian),
@@ -134,29 +166,16 @@ impl Elf {
             os_abi: header.e_ident().os_abi,
             entry: header.e_entry(endian).into(),
             segments: segments.collect(),
-            sections,
-            build_id: None,
-            names_index,
-        };
-        file.build_id = file.find_build_id();
-        Some(file)
+            sections: sections.collect(),
+            build_id: build_id.map(|note| note.desc().to_vec()),
+            has_dwarf: false,
+            has_lost_sections,
+            names_index: header.shstrndx(endian, data).unwrap_or(0) as usize,
+        })
     }
 
-    fn find_build_id(&self) -> Option<Vec<u8>> {
-        let sections = self.sections.iter().filter(|section| section.kind == elf::SHT_NOTE);
-        let segments = self.segments.iter().filter(|segment| segment.kind == elf::PT_NOTE);
-        let sections = sections.map(|section| (section.offset, section.size, section.align));
-        let segments = segments.map(|segment| (segment.offset, segment.file_size, segment.align));
-        sections.chain(segments).find_map(|(offset, size, align)| {
-            let bytes = self.source.read(offset, size.min(MAX_NOTE_BYTES))?;
-            // Notes are the same in both widths.
-            let align = if align == 8 { 8 } else { 4 };
-            let mut notes = NoteIterator::<Header64>::new(self.endian, align, &bytes).ok()?;
-            std::iter::from_fn(|| notes.next().ok()?)
-                .filter(|note| note.name() == elf::ELF_NOTE_GNU && !note.desc().is_empty())
-                .find(|note| note.n_type(self.endian) == elf::NT_GNU_BUILD_ID)
-                .map(|note| note.desc().to_vec())
-        })
+    pub fn warn(&self, what: impl std::fmt::Display) {
+        self.warnings.add(format_args!("{}: {what}", self.path.display()));
     }
 
     pub fn is_relocatable(&self) -> bool {
@@ -210,7 +229,7 @@ impl Elf {
 
     /// The entries of a symbol table, with addresses in place of section offsets.
     pub fn symbols(&self, table: &SectionInfo) -> Option<Vec<RawSymbol>> {
-        let bytes = self.source.read(table.offset, table.size.min(MAX_SECTION_BYTES))?;
+        let bytes = self.stored(table)?;
         Some(if self.is_64 {
             self.symbols_as::<Header64>(&bytes)
         } else {
@@ -240,52 +259,33 @@ impl Elf {
 
     /// The section's bytes as they are stored.
     pub fn stored(&self, section: &SectionInfo) -> Option<Bytes> {
-        let readable = section.kind != elf::SHT_NOBITS && section.size <= MAX_SECTION_BYTES;
-        readable.then(|| self.source.read(section.offset, section.size))?
+        self.bytes.slice(section.offset, section.size).filter(|_| section.kind != elf::SHT_NOBITS)
     }
 }
 
-/// The sections, and the index of the one that holds their names.
-fn sections<H: FileHeader<Endian = Endianness>>(
-    source: &Source,
-    header: &H,
+fn compression(
+    section: &impl SectionHeader<Endian = Endianness>,
+    name: &[u8],
     endian: Endianness,
-) -> Option<(Vec<SectionInfo>, usize)> {
-    let offset = Some(header.e_shoff(endian).into()).filter(|&offset| offset != 0)?;
-    // Numbers too large for the file header are kept in the first section header.
-    let first = || table::<H::SectionHeader>(source, offset, 1)?.pop();
-    let count = match header.e_shnum(endian) {
-        0 => first()?.sh_size(endian).into(),
-        count => count.into(),
-    };
-    let names_index = match header.e_shstrndx(endian) {
-        elf::SHN_XINDEX => first()?.sh_link(endian) as usize,
-        index => index.into(),
-    };
-    let headers: Vec<H::SectionHeader> = table(source, offset, count.min(MAX_SECTIONS))?;
-    let names = headers.get(names_index).and_then(|names| names.file_range(endian));
-    let names = names
-        .and_then(|(offset, size)| source.read(offset, size.min(MAX_SECTION_BYTES)))
-        .unwrap_or_default();
-    let sections = headers.iter().map(|section| {
-        let name = c_string(&names, section.sh_name(endian) as usize).unwrap_or_default();
-        SectionInfo {
-            name: name[..name.len().min(MAX_NAME_BYTES)].to_vec(),
-            kind: section.sh_type(endian),
-            flags: section.sh_flags(endian).into(),
-            address: section.sh_addr(endian).into(),
-            offset: section.sh_offset(endian).into(),
-            size: section.sh_size(endian).into(),
-            link: section.sh_link(endian),
-            info: section.sh_info(endian),
-            align: section.sh_addralign(endian).into(),
-        }
-    });
-    Some((sections.collect(), names_index))
-}
-
-fn table<T: Pod>(source: &Source, offset: u64, count: u64) -> Option<Vec<T>> {
-    Some(entries(&source.read(offset, count * size_of::<T>() as u64)?).to_vec())
+    data: &[u8],
+) -> Option<CompressedFileRange> {
+    let (format, offset, compressed_size, uncompressed_size) =
+        if let Some((header, offset, size)) = section.compression(endian, data).ok()? {
+            let format = match header.ch_type(endian) {
+                elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+                elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+                _ => CompressionFormat::Unknown,
+            };
+            (format, offset, size, header.ch_size(endian).into())
+        } else if name.starts_with(b".zdebug") {
+            let (offset, size) = section.file_range(endian)?;
+            let stored = section.data(endian, data).ok()?.strip_prefix(b"ZLIB")?;
+            let plain_size = u64::from_be_bytes(*stored.first_chunk()?);
+            (CompressionFormat::Zlib, offset + 12, size - 12, plain_size)
+        } else {
+            (CompressionFormat::None, 0, 0, 0)
+        };
+    Some(CompressedFileRange { format, offset, compressed_size, uncompressed_size })
 }
 
 /// As many whole entries as `bytes` holds.

@@ -1,6 +1,6 @@
 //! Linux's list of its own symbols, at their addresses in memory.
 
-use crate::{bytes::parse_hex, symtab::leading_underscores};
+use crate::{bytes::parse_hex, symtab::alias_rank};
 use std::ops::Range;
 
 /// These mark the end of code, and must not claim what follows.
@@ -67,7 +67,7 @@ impl Kallsyms {
         // The kernel lists its own choice of the aliases first.
         let name = names
             .filter(|name| !name.is_empty())
-            .max_by_key(|name| std::cmp::Reverse(leading_underscores(name)))?;
+            .max_by_key(|name| std::cmp::Reverse(alias_rank(name)))?;
         let end = after.first().map_or(u64::MAX, |next| next.address);
         Some((String::from_utf8_lossy(name).into_owned(), start..end))
     }

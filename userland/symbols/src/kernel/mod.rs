@@ -30,26 +30,16 @@ struct Shared {
 /// The kernel or a module, as the system reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LoadedImage {
-    name: String,
-    path: Option<PathBuf>,
-    is_module: bool,
-    range: Range<u64>,
-    build_id: Option<Vec<u8>>,
-}
-
-impl LoadedImage {
-    /// `path` is where its file may be, and `build_id` is that of what is running. On FreeBSD,
-    /// `range` must be the address and size that `kldstat` gives: a module's file is checked
-    /// against them.
-    pub fn new(
-        name: String,
-        path: Option<PathBuf>,
-        is_module: bool,
-        range: Range<u64>,
-        build_id: Option<Vec<u8>>,
-    ) -> Self {
-        Self { name, path, is_module, range, build_id }
-    }
+    /// Its name.
+    pub name: String,
+    /// Where its file may be.
+    pub path: Option<PathBuf>,
+    /// Whether it is a module.
+    pub is_module: bool,
+    /// On FreeBSD, the address and size that `kldstat` gives: a module's file must fit them.
+    pub range: Range<u64>,
+    /// The build id of what is running.
+    pub build_id: Option<Vec<u8>>,
 }
 
 /// The code of the kernel or of one module. It reads nothing before its first lookup, and tells
@@ -118,13 +108,6 @@ impl KernelCode {
         let search =
             if self.kernel.kallsyms_path.is_some() { search::linux } else { search::freebsd };
         self.image.get_or_init(|| search(&self.kernel, &self.loaded)).as_ref()
-    }
-
-    /// Frees what lookups at [`Detail::Lines`] have loaded.
-    pub fn release(&self) {
-        if let Some(Some(image)) = self.image.get() {
-            image.release();
-        }
     }
 
     /// FreeBSD runs the kernel at its link addresses, and links modules from 0.

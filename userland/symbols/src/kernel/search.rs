@@ -4,7 +4,7 @@ use super::{LoadedImage, Shared};
 use crate::{
     Image,
     bytes::hex,
-    debug_file::{beneath, by_build_id, debug_dirs},
+    debug_file::{beneath, by_build_id, debug_dirs, download},
 };
 use std::path::{Path, PathBuf};
 
@@ -85,17 +85,15 @@ pub fn linux(kernel: &Shared, loaded: &LoadedImage) -> Option<Image> {
         paths.extend(vmlinux_paths(&kernel.release, &folders));
     }
     let mut stranger = None;
-    for image in paths.iter().filter_map(|path| kernel.files.open(path).ok()) {
+    let paths = paths.into_iter().chain(download(&kernel.files, build_id));
+    for image in paths.filter_map(|path| kernel.files.open(&path).ok()) {
         if !is_running(kernel, loaded, &image) {
             stranger = Some(image);
         } else if image.dwarf_path().is_some() {
             return Some(image);
         }
     }
-    stranger?
-        .elf
-        .source
-        .warn("it is not from the build that is running, so it gives no source lines");
+    stranger?.elf.warn("it is not from the build that is running, so it gives no source lines");
     None
 }
 

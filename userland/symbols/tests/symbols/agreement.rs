@@ -2,9 +2,9 @@
 
 use crate::{
     oracle::{self, Frame, NOWHERE, UNKNOWN},
-    support::{Lab, announce, guarded, random_numbers, skip, tool},
+    support::{Lab, announce, random_numbers, skip, tool},
 };
-use sample_symbols::{Detail, Image, Location, demangle};
+use sample_symbols::{Detail, Files, Image, Location, demangle};
 use std::{
     collections::BTreeMap,
     env, fs,
@@ -84,7 +84,7 @@ fn compare_from_sets(set: &str, member: &str) {
 
 /// Fails on any difference that [`explain`] cannot account for.
 fn compare(path: &Path) {
-    let files = guarded();
+    let files = Files::direct();
     let image = files.open(path).unwrap();
     let text = image.section(".text").unwrap();
     let offsets = random_numbers(1).take(ADDRESSES).map(|number| number % text.bytes.len() as u64);

@@ -1,7 +1,7 @@
 //! From file offsets to addresses, and where a function ends.
 
-use crate::support::{INLINED, Lab, OUTER_LINES, guarded, lines, name};
-use sample_symbols::Detail;
+use crate::support::{INLINED, Lab, OUTER_LINES, lines, name};
+use sample_symbols::{Detail, Files};
 
 #[test]
 fn a_file_offset_goes_through_its_own_segment() {
@@ -13,16 +13,16 @@ fn a_file_offset_goes_through_its_own_segment() {
         let (image, outer) = (lab.open("a"), lab.symbol("a", "outer"));
         let offset = text + outer.start - image.section_address(".text").unwrap();
         assert_ne!(
-            offset + image.base(),
+            offset + image.layout().base(),
             outer.start,
             "{kind}: the first segment's bias must not do"
         );
-        assert_eq!(image.address_of_offset(offset), Some(outer.start), "{kind}");
+        assert_eq!(image.layout().address_of_offset(offset), Some(outer.start), "{kind}");
         assert_eq!(image.offset_of_address(outer.start), Some(offset), "{kind}");
         assert_eq!(lines(&image, outer.start), OUTER_LINES, "{kind}");
-        assert_eq!(image.address_of_offset(1 << 30), None);
+        assert_eq!(image.layout().address_of_offset(1 << 30), None);
 
-        let code = image.code(outer.start).unwrap();
+        let code = image.code(outer.start, 0..outer.end).unwrap();
         let instruction = &lab.read("a")[offset as usize..][..4];
         assert_eq!(&code.bytes[(outer.start - code.address) as usize..][..4], instruction);
         assert_eq!(&*image.read(outer.start, 4).unwrap(), instruction);
@@ -106,7 +106,7 @@ fn an_image_from_memory_has_names_and_unwind_tables() {
     require!("clang", "ld.lld", "llvm-objcopy");
     let lab = exports();
     lab.run("llvm-objcopy --strip-all full.so a.so");
-    let image = guarded().from_memory("[vdso]", lab.read("a.so").into()).unwrap();
+    let image = Files::direct().from_memory("[vdso]", lab.read("a.so").into()).unwrap();
     assert_eq!(name(&image, lab.symbol("full.so", "sized").start).as_deref(), Some("sized"));
     for (section, name) in
         [(image.eh_frame(), ".eh_frame"), (image.eh_frame_hdr(), ".eh_frame_hdr")]

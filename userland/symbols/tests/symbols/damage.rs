@@ -2,7 +2,7 @@
 
 use crate::{
     modules::MODULE,
-    support::{Lab, guarded, random_numbers},
+    support::{Lab, random_numbers},
 };
 use sample_symbols::{Detail, Files, Image};
 
@@ -11,9 +11,13 @@ const VARIANTS: u64 = 1500;
 /// Gives the number of addresses that have a name.
 fn exercise(image: &Image, addresses: &[u64]) -> usize {
     let _ = (image.eh_frame_hdr(), image.debug_frame(), image.dwarf(), image.naming_hint());
-    let _ = (image.symbols_named("first"), image.base());
+    let _ = (image.symbols_named("first"), image.layout().base());
     let named = addresses.iter().filter(|&&address| {
-        let _ = (image.address_of_offset(address), image.code(address), image.read(address, 16));
+        let _ = (
+            image.layout().address_of_offset(address),
+            image.code(address, 0..u64::MAX),
+            image.read(address, 16),
+        );
         let _ = (image.function_range(address), image.go_frame(address));
         image.lookup(address, Detail::Lines).function.is_some()
     });
@@ -69,9 +73,7 @@ fn what_is_no_elf_file_is_refused_with_the_reason() {
         ("fifo", "not a regular file"),
         (".", "not a regular file"),
     ] {
-        for files in [Files::direct(), guarded()] {
-            let error = files.open(&lab.path(name)).unwrap_err().to_string();
-            assert!(error.contains(reason), "{name}: {error}");
-        }
+        let error = Files::direct().open(&lab.path(name)).unwrap_err().to_string();
+        assert!(error.contains(reason), "{name}: {error}");
     }
 }

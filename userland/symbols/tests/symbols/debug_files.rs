@@ -1,6 +1,6 @@
 //! Compressed sections, and the search for a separate debug file.
 
-use crate::support::{INLINED, Lab, OUTER_LINES, guarded, lines, name};
+use crate::support::{INLINED, Lab, OUTER_LINES, lines, name};
 use sample_symbols::{Files, Identity, Wanted};
 
 /// `a` with its `a.debug`, the address of `outer`, and `other.debug` from another build.
@@ -50,14 +50,10 @@ fn a_debuglink_is_followed_to_each_usual_place() {
         &mirrored,
     ] {
         lab.copy("a.debug", place);
-        for files in [Files::direct(), guarded()] {
-            let image = files
-                .with_debug_dirs(vec![lab.path("given")])
-                .open(&lab.path("root/bin/a"))
-                .unwrap();
-            assert_eq!(name(&image, outer).as_deref(), Some("outer"), "{place}");
-            assert_eq!(lines(&image, outer), OUTER_LINES, "{place}");
-        }
+        let files = Files::direct().with_debug_dirs(vec![lab.path("given")]);
+        let image = files.open(&lab.path("root/bin/a")).unwrap();
+        assert_eq!(name(&image, outer).as_deref(), Some("outer"), "{place}");
+        assert_eq!(lines(&image, outer), OUTER_LINES, "{place}");
         lab.remove(place);
     }
 }
@@ -69,13 +65,9 @@ fn a_jail_has_its_own_debug_files() {
     lab.copy("a", "jail/bin/a");
     lab.copy("a.debug", "jail/usr/lib/debug/bin/a.debug");
     for shown in ["/bin/a".into(), lab.path("jail/bin/a")] {
-        let wanted = Wanted::new(
-            shown,
-            vec![lab.path("jail/bin/a")],
-            Some(lab.path("jail")),
-            Some(Identity::default()),
-        );
-        assert_eq!(lines(&guarded().find(&wanted).unwrap(), outer), OUTER_LINES);
+        let (candidates, root) = (vec![lab.path("jail/bin/a")], Some(lab.path("jail")));
+        let wanted = Wanted { path: shown, candidates, root, identity: Some(Identity::default()) };
+        assert_eq!(lines(&Files::direct().find(&wanted).unwrap().0, outer), OUTER_LINES);
     }
 }
 
@@ -88,8 +80,10 @@ fn a_build_id_finds_its_file_and_no_other() {
         lab.open("a").build_id().unwrap().iter().map(|byte| format!("{byte:02x}")).collect();
     for (debug, expected) in [("a.debug", Some("outer")), ("other.debug", None)] {
         lab.copy(debug, &format!("given/.build-id/{}/{}.debug", &id[..2], &id[2..]));
-        let image =
-            guarded().with_debug_dirs(vec![lab.path("given")]).open(&lab.path("unlinked")).unwrap();
+        let image = Files::direct()
+            .with_debug_dirs(vec![lab.path("given")])
+            .open(&lab.path("unlinked"))
+            .unwrap();
         assert_eq!(name(&image, outer).as_deref(), expected);
     }
 }
@@ -102,12 +96,12 @@ fn another_builds_file_is_passed_over_and_the_search_goes_on() {
         let (lab, outer) = builds(build_id);
         lab.copy("a.debug", "right");
         lab.copy("other.debug", "a.debug");
-        let files = guarded();
+        let files = Files::direct();
         assert_eq!(name(&files.open(&lab.path("a")).unwrap(), outer), None, "{build_id}");
         assert!(files.take_warnings()[0].contains("not from the same build"), "{build_id}");
 
         lab.copy("right", ".debug/a.debug");
-        let files = guarded();
+        let files = Files::direct();
         assert_eq!(lines(&files.open(&lab.path("a")).unwrap(), outer), OUTER_LINES, "{build_id}");
         assert_eq!(files.take_warnings(), [""; 0]);
     }
@@ -157,14 +151,101 @@ fn names_that_dwz_has_moved_to_a_shared_file_are_found() {
 }
 
 #[test]
-fn a_debug_dir_that_is_no_folder_is_reported() {
-    let lab = Lab::with(&[("folder/file", "")]);
-    let files = guarded()
-        .with_debug_dirs(["folder", "folder/file", "missing"].map(|it| lab.path(it)).into());
-    let warnings = files.take_warnings();
-    assert_eq!(warnings.len(), 2);
-    assert!(
-        warnings[0].contains("file is not a folder")
-            && warnings[1].contains("missing is not a folder")
-    );
+fn a_ports_debug_file_is_found_by_its_path_and_by_its_build_id() {
+    require!("clang", "ld.lld", "llvm-objcopy");
+    let (lab, outer) = builds("0x0123456789abcdef");
+    lab.copy("a", "jail/usr/local/bin/a");
+    let wanted = Wanted {
+        path: "/usr/local/bin/a".into(),
+        candidates: vec![lab.path("jail/usr/local/bin/a")],
+        root: Some(lab.path("jail")),
+        identity: Some(Identity::default()),
+    };
+    for place in ["usr/local/bin/a.debug", ".build-id/01/23456789abcdef.debug"] {
+        let place = format!("jail/usr/local/lib/debug/{place}");
+        lab.copy("a.debug", &place);
+        assert_eq!(lines(&Files::direct().find(&wanted).unwrap().0, outer), OUTER_LINES, "{place}");
+        lab.remove(&place);
+    }
+}
+
+#[test]
+fn split_dwarf_gives_the_chain_from_objects_and_from_a_package() {
+    require!("clang", "gcc", "llvm-dwp");
+    for compiler in ["clang -gdwarf-4", "clang -gdwarf-5", "gcc -gdwarf-4", "gcc -gdwarf-5"] {
+        let lab = Lab::with(&[("a.c", INLINED), ("b.c", &INLINED.replace("outer", "wrong"))]);
+        lab.run(&format!("{compiler} -O2 -fcf-protection=none -gsplit-dwarf -c a.c b.c"));
+        lab.run("clang a.o -o a");
+        let look = || {
+            let files = Files::direct().with_debug_dirs(vec![lab.path("given")]);
+            let image = files.open(&lab.path("a")).unwrap();
+            (lines(&image, lab.symbol("a", "outer").start), files.take_warnings())
+        };
+        let whole = (OUTER_LINES.map(String::from).into(), Vec::new());
+        assert_eq!(look(), whole, "{compiler}");
+
+        lab.run("llvm-dwp a.dwo -o package");
+        lab.copy("a.dwo", "object");
+        lab.copy("b.dwo", "a.dwo");
+        let (lines, warnings) = look();
+        assert_eq!(lines, ["outer a.c:2"], "{compiler}");
+        assert!(warnings[0].contains(".dwo files are missing or from another build"));
+
+        for (from, to) in
+            [("object", "given/a.dwo"), ("package", "a.dwp"), ("package", "given/a.dwp")]
+        {
+            lab.copy(from, to);
+            assert_eq!(look(), whole, "{compiler}: {to}");
+            lab.remove(to);
+        }
+    }
+}
+
+#[test]
+fn mini_debug_info_adds_its_names_to_the_exported_ones() {
+    require!("clang", "ld.lld", "llvm-objcopy", "xz");
+    let lab = Lab::with(&[("a.c", INLINED)]);
+    lab.run("clang -O2 -fuse-ld=lld -Wl,--export-dynamic a.c -o full");
+    lab.run("llvm-objcopy --only-keep-debug full mini");
+    lab.run("llvm-objcopy --strip-all --keep-symbol=outer mini");
+    lab.run("xz mini");
+    lab.run("llvm-objcopy --strip-all full bare");
+    lab.run("llvm-objcopy --add-section=.gnu_debugdata=mini.xz bare a");
+    assert_eq!(name(&lab.open("bare"), lab.symbol("full", "outer").start), None);
+    for function in ["outer", "main"] {
+        assert_eq!(name(&lab.open("a"), lab.symbol("full", function).start).unwrap(), function);
+    }
+}
+
+#[test]
+fn a_section_that_unpacks_to_far_more_than_its_file_is_left_out() {
+    require!("clang", "llvm-objcopy");
+    let lab = Lab::with(&[("a.c", INLINED)]);
+    lab.write("zeros", vec![0; 16 << 20]);
+    lab.run("clang -O2 -g a.c -o plain");
+    lab.run("llvm-objcopy --update-section=.debug_info=zeros plain large");
+    lab.run("llvm-objcopy --compress-debug-sections=zlib large a");
+    let files = Files::direct();
+    let image = files.open(&lab.path("a")).unwrap();
+    let outer = lab.symbol("a", "outer").start;
+    assert_eq!((lines(&image, outer), name(&image, outer).unwrap()), (vec![], "outer".into()));
+    assert!(files.take_warnings()[0].contains("unpacks to over 64 times"));
+}
+
+#[test]
+fn what_cannot_be_read_is_not_called_stripped() {
+    require!("clang", "ld.lld", "llvm-objcopy");
+    let (lab, outer) = builds("none");
+    let hint = |file| {
+        let image = lab.open(file);
+        assert_eq!(name(&image, outer), None);
+        image.naming_hint()
+    };
+    lab.write("a.debug", &lab.read("a.debug")[..40]);
+    assert_eq!(hint("a"), None);
+    lab.remove("a.debug");
+    assert!(hint("a").unwrap().contains("stripped"));
+    let whole = lab.read("a.full");
+    lab.write("cut", &whole[..whole.len() - 100]);
+    assert!(hint("cut").unwrap().contains("damaged or cut short"));
 }

@@ -1,7 +1,7 @@
 //! A path counts only if its file is the one that was mapped.
 
-use crate::support::{INLINED, Lab, OUTER_LINES, guarded, lines, name};
-use sample_symbols::{Error, Identity, Wanted};
+use crate::support::{INLINED, Lab, OUTER_LINES, lines, name};
+use sample_symbols::{Error, Files, Identity, Wanted};
 use std::{fs, os::unix::fs::MetadataExt};
 
 fn two_builds() -> (Lab, u64) {
@@ -13,12 +13,8 @@ fn two_builds() -> (Lab, u64) {
 }
 
 fn wanted(lab: &Lab, candidates: &[&str], identity: Option<Identity>) -> Wanted {
-    Wanted::new(
-        "/bin/a".into(),
-        candidates.iter().map(|name| lab.path(name)).collect(),
-        None,
-        identity,
-    )
+    let candidates = candidates.iter().map(|name| lab.path(name)).collect();
+    Wanted { path: "/bin/a".into(), candidates, root: None, identity }
 }
 
 #[test]
@@ -33,13 +29,15 @@ fn each_part_of_an_identity_can_refuse_a_candidate() {
     identities[2].size = Some(stat.size());
     identities[3].modified_ns = Some(stat.mtime() * 1_000_000_000 + stat.mtime_nsec());
     for identity in identities.map(Some) {
-        let image =
-            guarded().find(&wanted(&lab, &["missing", "b", "a"], identity.clone())).unwrap();
+        let image = Files::direct()
+            .find(&wanted(&lab, &["missing", "b", "a"], identity.clone()))
+            .unwrap()
+            .0;
         assert_eq!(name(&image, outer).as_deref(), Some("outer"), "{identity:?}");
-        let error = guarded().find(&wanted(&lab, &["missing", "b"], identity)).unwrap_err();
+        let error = Files::direct().find(&wanted(&lab, &["missing", "b"], identity)).unwrap_err();
         assert!(error.to_string().starts_with("/bin/a: replaced"), "{error}");
     }
-    assert!(matches!(guarded().find(&wanted(&lab, &["a"], None)), Err(Error::Hung(_))));
+    assert!(matches!(Files::direct().find(&wanted(&lab, &["a"], None)), Err(Error::Hung(_))));
 }
 
 #[test]
@@ -49,21 +47,4 @@ fn an_open_image_outlives_its_path() {
     let image = lab.open("a");
     fs::rename(lab.path("b"), lab.path("a")).unwrap();
     assert_eq!(lines(&image, outer), OUTER_LINES);
-}
-
-#[test]
-fn a_file_that_is_written_over_in_place_gives_no_names() {
-    require!("clang");
-    let (lab, outer) = two_builds();
-    for contents in [lab.read("b"), Vec::new()] {
-        lab.copy("a", "c");
-        fs::File::open(lab.path("c")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-        let files = guarded();
-        let image = files.open(&lab.path("c")).unwrap();
-        assert!(!image.was_rewritten());
-        lab.write("c", contents);
-        assert!(image.was_rewritten());
-        assert_eq!(name(&image, outer), None);
-        assert!(files.take_warnings()[0].contains("replaced"));
-    }
 }

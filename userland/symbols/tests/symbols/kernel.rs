@@ -1,6 +1,6 @@
 //! Made-up running kernels, whose files are real.
 
-use crate::support::{INLINED, Lab, OUTER_LINES, describe, guarded};
+use crate::support::{INLINED, Lab, OUTER_LINES, describe};
 use sample_symbols::{Detail, Files, Kernel, KernelCode, LoadedImage};
 use std::ops::Range;
 
@@ -47,13 +47,8 @@ fn code(
     range: Range<u64>,
     build_id: Option<Vec<u8>>,
 ) -> KernelCode {
-    kernel.code(LoadedImage::new(
-        file.into(),
-        Some(lab.path(file)),
-        file.ends_with(".ko"),
-        range,
-        build_id,
-    ))
+    let (path, is_module) = (Some(lab.path(file)), file.ends_with(".ko"));
+    kernel.code(LoadedImage { name: file.into(), path, is_module, range, build_id })
 }
 
 fn function(code: &KernelCode, address: u64) -> Option<(String, u64)> {
@@ -77,15 +72,15 @@ fn a_freebsd_kernel_is_used_only_with_the_running_build_id() {
             Some(build_id.clone()),
         )
     };
-    assert_eq!(describe(&running(&guarded()).lookup(outer, Detail::Lines)), OUTER_LINES);
+    assert_eq!(describe(&running(&Files::direct()).lookup(outer, Detail::Lines)), OUTER_LINES);
 
     lab.copy("kernel", "saved/kernel");
     lab.copy("other", "kernel");
-    let files = guarded();
+    let files = Files::direct();
     assert_eq!(function(&running(&files), outer), None);
     assert!(files.take_warnings()[0].contains("build id"));
 
-    let files = guarded().with_debug_dirs(vec![lab.path("saved")]);
+    let files = Files::direct().with_debug_dirs(vec![lab.path("saved")]);
     assert_eq!(function(&running(&files), outer), Some(("outer".into(), outer)));
 }
 
@@ -96,7 +91,7 @@ fn a_freebsd_module_is_laid_out_as_the_kernel_loads_it() {
     lab.run(&format!("{CLANG} m.s -o m.ko"));
     lab.run("llvm-objcopy --only-keep-debug m.ko m.ko.debug");
     lab.run("llvm-objcopy --strip-debug --add-gnu-debuglink=m.ko.debug m.ko");
-    let files = guarded();
+    let files = Files::direct();
     let kernel = Kernel::new(&files, "15.1", None);
     let second = MODULE_AT + SECOND_AT;
     let module = code(&kernel, &lab, "m.ko", MODULE_AT..second + 2, None);
@@ -120,7 +115,7 @@ fn a_linked_module_is_refused_once_its_kernel_is_replaced() {
     lab.run("ld.lld -shared m.o -o m.ko");
     let outer = MODULE_AT + lab.symbol("m.ko", "outer").start;
     let lookup = || {
-        let kernel = Kernel::new(&guarded(), "15.1", None);
+        let kernel = Kernel::new(&Files::direct(), "15.1", None);
         code(&kernel, &lab, "kernel", LINKED_AT..MODULE_AT, Some(build_id.clone()));
         function(&code(&kernel, &lab, "m.ko", MODULE_AT..MODULE_AT + (1 << 20), None), outer + 4)
     };
@@ -147,15 +142,10 @@ fn linux_has_names_from_kallsyms_and_lines_from_a_matching_vmlinux() {
         ("bare", "6.1.0-test", None, true),
         ("bare", "6.1.0", None, false),
     ] {
-        let files = guarded().with_debug_dirs(vec![lab.path(folder)]);
+        let files = Files::direct().with_debug_dirs(vec![lab.path(folder)]);
         let kernel = Kernel::new(&files, release, Some(&lab.path("kallsyms")));
-        let code = kernel.code(LoadedImage::new(
-            "kernel".into(),
-            None,
-            false,
-            LINKED_AT..u64::MAX,
-            build_id.cloned(),
-        ));
+        let (name, range, build_id) = ("kernel".into(), LINKED_AT..u64::MAX, build_id.cloned());
+        let code = kernel.code(LoadedImage { name, path: None, is_module: false, range, build_id });
         assert_eq!(function(&code, outer + 1), Some(("outer".into(), outer)));
         assert_eq!(function(&code, end + 1), None);
         assert_eq!(
@@ -175,7 +165,7 @@ fn a_linux_module_is_looked_up_by_symbol_and_offset() {
     lab.run("ld.lld -r --build-id m.o -o m.ko");
     let second = MODULE_AT + 0x5000;
     lab.write("kallsyms", format!("{second:x} t second\t[m]\n{MODULE_AT:x} t first\t[m]\n"));
-    let kernel = Kernel::new(&guarded(), "6.1.0-test", Some(&lab.path("kallsyms")));
+    let kernel = Kernel::new(&Files::direct(), "6.1.0-test", Some(&lab.path("kallsyms")));
     let module = code(
         &kernel,
         &lab,
@@ -190,8 +180,23 @@ fn a_linux_module_is_looked_up_by_symbol_and_offset() {
 
 #[test]
 fn hidden_kallsyms_addresses_are_explained() {
-    let (lab, files) = (Lab::with(&[("kallsyms", "0000000000000000 T _stext\n")]), guarded());
+    let (lab, files) = (Lab::with(&[("kallsyms", "0000000000000000 T _stext\n")]), Files::direct());
     let kernel = Kernel::new(&files, "6.1.0-test", Some(&lab.path("kallsyms")));
     assert_eq!(function(&code(&kernel, &lab, "vmlinux", 0..u64::MAX, None), LINKED_AT), None);
     assert!(files.take_warnings()[0].contains("kptr_restrict"));
+}
+
+#[test]
+fn a_system_call_is_not_named_after_one_kind_of_process() {
+    for (aliases, expected) in [
+        (["__ia32_sys_getpid", "__do_sys_getpid", "__x64_sys_getpid"], "__do_sys_getpid"),
+        (["__x64_sys_pause", "__ia32_sys_pause", "__do_sys_pause"], "__do_sys_pause"),
+        (["__ia32_sys_ni", "__x32_sys_ni", "__x64_sys_ni"], "__x64_sys_ni"),
+    ] {
+        let list = aliases.map(|name| format!("{LINKED_AT:x} T {name}\n")).concat();
+        let lab = Lab::with(&[("kallsyms", &list)]);
+        let kernel = Kernel::new(&Files::direct(), "6.1.0-test", Some(&lab.path("kallsyms")));
+        let code = code(&kernel, &lab, "vmlinux", 0..u64::MAX, None);
+        assert_eq!(function(&code, LINKED_AT + 1), Some((expected.into(), LINKED_AT)));
+    }
 }

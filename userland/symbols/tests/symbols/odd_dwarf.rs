@@ -1,7 +1,7 @@
 //! DWARF that linkers and optimizers have had their way with.
 
-use crate::support::{INLINED, Lab, OUTER_LINES, describe, guarded, lines};
-use sample_symbols::Detail;
+use crate::support::{INLINED, Lab, OUTER_LINES, describe, lines};
+use sample_symbols::{Detail, Files};
 
 #[test]
 fn discarded_and_folded_functions_lend_neither_name_nor_line() {
@@ -50,15 +50,15 @@ fn a_damaged_unit_costs_only_its_own_lines() {
     let (outer, spared) = (lab.symbol("a", "outer").start, lab.symbol("a", "spared").start);
     // Both sections start with a length and a version.
     let cases: [(_, _, &[_]); 3] = [
-        (".debug_line", 0..4, &["inner :0", "outer :5"]),
-        (".debug_line", 4..6, &["inner :0", "outer :5"]),
+        (".debug_line", 0..4, &["inner :0", "outer a.c:5"]),
+        (".debug_line", 4..6, &["inner :0", "outer a.c:5"]),
         (".debug_info", 4..6, &[]),
     ];
     for (section, spoiled, left) in cases {
         let mut bytes = lab.read("a");
         bytes[lab.section("a", section)][spoiled].fill(0x7f);
         lab.write("damaged", bytes);
-        let files = guarded();
+        let files = Files::direct();
         let image = files.open(&lab.path("damaged")).unwrap();
         let location = image.lookup(outer, Detail::Lines);
         assert_eq!(describe(&location), left, "{section}");
@@ -66,20 +66,6 @@ fn a_damaged_unit_costs_only_its_own_lines() {
         assert_eq!(lines(&image, spared), ["spared b.c:1"], "{section}");
         assert!(files.take_warnings()[0].contains("DWARF is damaged"));
     }
-}
-
-#[test]
-fn dwarf_that_cannot_be_read_is_not_called_damaged() {
-    require!("clang", "ld.lld");
-    let lab = Lab::with(&[("a.c", INLINED), ("b.c", "char ballast[65536] = {1};")]);
-    lab.run("clang -O2 -g -fuse-ld=lld a.c b.c -o a");
-    let (outer, files) = (lab.symbol("a", "outer").start, guarded());
-    let image = files.open(&lab.path("a")).unwrap();
-    assert_eq!(image.symbol_at(outer).unwrap().name, "outer");
-    lab.write("a", b"another program");
-    assert_eq!(image.lookup(outer, Detail::Lines).source, []);
-    let warnings = files.take_warnings();
-    assert!(warnings.len() == 1 && !warnings[0].contains("damaged"), "{warnings:?}");
 }
 
 #[test]
@@ -98,8 +84,6 @@ fn each_compiler_and_form_of_dwarf_gives_the_chain() {
     ] {
         lab.run(&format!("{compiler} -O2 -fcf-protection=none a.c -o a"));
         let (image, outer) = (lab.open("a"), lab.symbol("a", "outer").start);
-        assert_eq!(lines(&image, outer), OUTER_LINES, "{compiler}");
-        image.release();
         assert_eq!(lines(&image, outer), OUTER_LINES, "{compiler}");
 
         let dwarf = image.dwarf().unwrap();
@@ -141,8 +125,26 @@ fn inlining_past_the_limit_costs_only_that_functions_source() {
         )]);
         lab.run("clang -O1 -gline-tables-only a.c -o a");
         let (image, main) = (lab.open("a"), lab.symbol("a", "main"));
-        let location = image.lookup(main.start, Detail::Lines);
+        // Without optimization, addr2line's recursion needs a main thread's stack.
+        let thread = std::thread::Builder::new().stack_size(8 << 20);
+        let lookup = thread.spawn(move || image.lookup(main.start, Detail::Lines));
+        let location = lookup.unwrap().join().unwrap();
         assert_eq!(location.source.len(), frames);
         assert_eq!(location.function.unwrap().name.as_deref(), Some("main"));
+    }
+}
+
+#[test]
+fn a_function_that_is_inlined_from_another_unit_has_its_name() {
+    require!("clang", "ld.lld", "gcc");
+    let lab = Lab::with(&[
+        ("a.c", "void inner(void);\n__attribute__((noinline)) void outer(void) { inner(); }"),
+        ("b.c", "volatile int sink; void outer(void);\nvoid inner(void) { sink = 1; }"),
+        ("c.c", "void outer(void); int main(void) { outer(); return 0; }"),
+    ]);
+    for compiler in ["gcc", "clang -fuse-ld=lld"] {
+        lab.run(&format!("{compiler} -O2 -g -flto -fcf-protection=none c.c a.c b.c -o a"));
+        let found = lines(&lab.open("a"), lab.symbol("a", "outer").start);
+        assert_eq!(found, ["inner b.c:2", "outer a.c:2"], "{compiler}");
     }
 }

@@ -40,7 +40,11 @@ pub fn llvm(file: &Path, addresses: &[u64]) -> Vec<Vec<Frame>> {
             .chunks(2)
             .map(|pair| Frame {
                 function: demangle(pair[0]).into_owned(),
-                place: pair[1].to_owned(),
+                // Line 0 means no place in the source, so its column means nothing.
+                place: match pair[1].rsplit_once(':') {
+                    Some((line, _)) if line.ends_with(":0") => format!("{line}:0"),
+                    _ => pair[1].to_owned(),
+                },
             })
             .collect()
     });

@@ -1,7 +1,7 @@
 //! Perf maps as JIT compilers write them.
 
-use crate::support::{Lab, guarded};
-use sample_symbols::PerfMap;
+use crate::support::Lab;
+use sample_symbols::{Files, PerfMap};
 
 fn names<const N: usize>(map: &PerfMap, addresses: [u64; N]) -> [String; N] {
     addresses.map(|address| map.lookup(address).and_then(|it| it.name).unwrap_or_default())
@@ -32,7 +32,7 @@ fn a_later_line_replaces_all_that_it_overlaps() {
 
 #[test]
 fn each_load_reads_the_file_afresh() {
-    let (lab, files) = (Lab::with(&[]), guarded());
+    let (lab, files) = (Lab::with(&[]), Files::direct());
     assert!(PerfMap::load(&files, &lab.path("perf-1.map")).unwrap_err().is_missing());
     for name in ["first", "second"] {
         lab.write("perf-1.map", format!("100 20 {name}\n"));

@@ -9,7 +9,6 @@ use std::{
     path::{Path, PathBuf},
     process::Command,
     thread,
-    time::Duration,
 };
 
 /// `outer` is lines 4 to 6, and holds nothing but `inner`, whose store is on line 2.
@@ -102,7 +101,7 @@ impl Lab {
     }
 
     pub fn open(&self, name: &str) -> Image {
-        guarded().open(&self.path(name)).unwrap()
+        Files::direct().open(&self.path(name)).unwrap()
     }
 
     /// A symbol's addresses, by a reader other than the one under test.
@@ -121,11 +120,6 @@ impl Lab {
         let (offset, size) = file.section_by_name(name).unwrap().file_range().unwrap();
         offset as usize..(offset + size) as usize
     }
-}
-
-/// With a deadline that no load on the machine can reach.
-pub fn guarded() -> Files {
-    Files::guarded(Duration::from_secs(300))
 }
 
 pub fn name(image: &Image, address: u64) -> Option<String> {
