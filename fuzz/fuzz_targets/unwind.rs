@@ -4,7 +4,7 @@
 use sample_arch::CodeAddress;
 use sample_fuzz::unwind::*;
 use sample_unwind::{
-    Code, GoFrame, Image, Instructions, MAX_DEPTH, Module, Region, Section, Thread, Unwinder,
+    Code, GoFrame, Image, Instructions, MAX_DEPTH, Mark, Module, Region, Section, Thread, Unwinder,
 };
 use std::{ops::Range, rc::Rc};
 
@@ -64,6 +64,14 @@ impl Code for Process {
             }
             _ => Region::Unmapped,
         }
+    }
+
+    fn mark(&mut self, _: Mark) -> Self::Frame {
+        (0, false)
+    }
+
+    fn has_bare_generated_frames(&self) -> bool {
+        true
     }
 
     fn frame(&mut self, address: CodeAddress, is_signal_frame: bool) -> Self::Frame {

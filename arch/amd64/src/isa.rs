@@ -1,5 +1,6 @@
 //! The instruction sets of user code on amd64.
 
+mod bare;
 mod code;
 
 use sample_arch::isa::{Isa, SignalFrame, Stub, StubKind, Width};
@@ -50,6 +51,7 @@ pub static AMD64: Isa = Isa {
     call_before: code::call_before,
     framing: code::framing64,
     frame_size: code::frame_size64,
+    bare_frame: bare::frame64,
     go_injected_bytes: 0,
     own_tables: None,
 };
@@ -108,6 +110,7 @@ pub static I386: Isa = Isa {
     call_before: code::call_before,
     framing: code::framing32,
     frame_size: |_| None,
+    bare_frame: |_, _| None,
     go_injected_bytes: 0,
     own_tables: None,
 };

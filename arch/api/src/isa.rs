@@ -58,6 +58,9 @@ pub struct Isa {
     pub framing: fn(&[u8], usize, Option<Range<usize>>) -> Framing,
     /// How far a function's body keeps the stack pointer below the frame pointer, if that is fixed.
     pub frame_size: fn(&[u8]) -> Option<u32>,
+    /// The frame at this offset in generated code, if its function makes no frame record. The
+    /// code begins at a page, and does not tell where its functions do.
+    pub bare_frame: fn(&[u8], usize) -> Option<FrameLayout>,
     /// How many bytes Go's runtime pushes to save the link register when it injects a call.
     pub go_injected_bytes: u8,
     /// The unwind tables that this instruction set has in place of DWARF's.

@@ -41,6 +41,7 @@ pub static ARM64: Isa = Isa {
     call_before: code::call_before_a64,
     framing: code::framing_a64,
     frame_size: |_| None,
+    bare_frame: |_, _| None,
     go_injected_bytes: 16,
     own_tables: None,
 };
@@ -88,6 +89,7 @@ const AARCH32: Isa = Isa {
     call_before: code::call_before_arm,
     framing: code::framing_arm,
     frame_size: |_| None,
+    bare_frame: |_, _| None,
     go_injected_bytes: 4,
     own_tables: Some(OwnTables { sections: [".ARM.exidx", ".ARM.extab"], layout: exidx::layout }),
 };

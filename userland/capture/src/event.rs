@@ -107,6 +107,8 @@ pub struct UserState<'a> {
     pub stack: &'a [StackPiece<'a>],
     /// The address at which the limit on stack bytes ends the copy.
     pub stack_limit: u64,
+    /// The return addresses in the chain of frame records, where the kernel has followed it.
+    pub frame_chain: &'a [u64],
     /// What was mapped at that time.
     pub address_space: &'a Arc<AddressSpace>,
 }

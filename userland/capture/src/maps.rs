@@ -14,14 +14,23 @@ use std::{
 pub struct AddressSpace {
     id: u64,
     mappings: Vec<Mapping>,
+    generated: Vec<(u64, Arc<[u8]>)>,
 }
 
 impl AddressSpace {
     /// Takes mappings that do not overlap, in any order.
-    pub fn new(mut mappings: Vec<Mapping>) -> Arc<Self> {
+    pub fn new(mappings: Vec<Mapping>) -> Arc<Self> {
+        Self::with_generated_code(mappings, Vec::new())
+    }
+
+    /// Also takes copies of generated code, each with its address.
+    pub fn with_generated_code(
+        mut mappings: Vec<Mapping>,
+        generated: Vec<(u64, Arc<[u8]>)>,
+    ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         mappings.sort_by_key(|mapping| mapping.range.start);
-        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), mappings })
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), mappings, generated })
     }
 
     /// A number that no other address space has, for keying caches.
@@ -32,6 +41,13 @@ impl AddressSpace {
     /// The mappings, by address.
     pub fn mappings(&self) -> &[Mapping] {
         &self.mappings
+    }
+
+    /// The copy of generated code that holds `address`, and where it begins.
+    pub fn generated_code(&self, address: u64) -> Option<(u64, Arc<[u8]>)> {
+        let holds =
+            |(start, bytes): &&(u64, Arc<[u8]>)| address.wrapping_sub(*start) < bytes.len() as u64;
+        self.generated.iter().find(holds).cloned()
     }
 
     /// The mapping that holds `address`.

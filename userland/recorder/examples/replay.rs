@@ -86,6 +86,7 @@ fn feed(recorder: &mut Recorder, kept: &[Kept], count: usize) {
             in_syscall: false,
             stack: &[StackPiece { address: sample.address, bytes: &sample.bytes }],
             stack_limit: u64::MAX,
+            frame_chain: &[],
             address_space: &sample.space,
         };
         let snapshot = Snapshot {

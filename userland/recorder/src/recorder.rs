@@ -206,7 +206,8 @@ impl Recorder {
                     self.next_code_id
                 });
                 let had_generated = process.generated.is_some();
-                let thread = Thread::new(state.isa, state.registers, state.in_syscall);
+                let thread = Thread::new(state.isa, state.registers, state.in_syscall)
+                    .with_frame_chain(state.frame_chain);
                 let mut code = UserCode { id, space, process, mapped, catalog };
                 let (frames, end) = unwinder.unwind(thread, &Pieces(state), &mut code);
                 if let Some(serial) = process.generated.filter(|_| !had_generated) {

@@ -6,8 +6,8 @@ use crate::{
 };
 use sample_arch::CodeAddress;
 use sample_capture::{AddressSpace, Backing, Mapping, ProcessKey, UserState};
-use sample_profile::FrameId;
-use sample_unwind::{Code, Region, Stack};
+use sample_profile::{FrameId, Function, Location};
+use sample_unwind::{Code, Instructions, Mark, Region, Stack};
 use std::{path::PathBuf, sync::Arc};
 
 /// A process that has not gone.
@@ -131,6 +131,18 @@ impl Code for UserCode<'_> {
             (_, image) => image,
         };
         self.catalog.frame(address, image, false, is_signal_frame)
+    }
+
+    fn mark(&mut self, mark: Mark) -> FrameId {
+        let builder = &mut self.catalog.builder;
+        let function = Function::Named { name: builder.name(mark.name()), offset: 0 };
+        let location = builder.location(Location { function, ..Location::new(None, 0) });
+        builder.frame(0, location)
+    }
+
+    fn generated_code(&self, address: u64) -> Option<Instructions> {
+        let (address, bytes) = self.space.generated_code(address)?;
+        Some(Instructions { address, bytes: Box::new(bytes) })
     }
 }
 

@@ -20,6 +20,38 @@ pub trait Code {
 
     /// The frame for an address. The unwinder remembers it, so this is asked rarely.
     fn frame(&mut self, address: CodeAddress, is_signal_frame: bool) -> Self::Frame;
+
+    /// The frame for a mark. This is asked each time.
+    fn mark(&mut self, mark: Mark) -> Self::Frame;
+
+    /// The generated code around a run-time address, from the start of a page, if it was copied.
+    fn generated_code(&self, _address: u64) -> Option<Instructions> {
+        None
+    }
+
+    /// Whether generated code may save the frame pointer without setting it, as a JVM's does.
+    fn has_bare_generated_frames(&self) -> bool {
+        false
+    }
+}
+
+/// What stands in a stack for frames that cannot be had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// Callers were passed over here, in code that keeps no frame pointer.
+    MissingFrames,
+    /// The root of what Go's runtime does for a goroutine whose own stack cannot be had.
+    GoSystemStack,
+}
+
+impl Mark {
+    /// What reports call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MissingFrames => "[missing frames]",
+            Self::GoSystemStack => "[Go system stack]",
+        }
+    }
 }
 
 /// What lies at an address.

@@ -8,7 +8,7 @@
 //! ```
 //! use sample_arch::{CodeAddress, Registers};
 //! use sample_arch_amd64::isa::AMD64;
-//! use sample_unwind::{Code, End, Region, Thread, Truncation, Unwinder};
+//! use sample_unwind::{Code, End, Mark, Region, Thread, Truncation, Unwinder};
 //!
 //! struct Jit;
 //! impl Code for Jit {
@@ -18,6 +18,7 @@
 //!         if (0x1000..0x2000).contains(&address) { Region::Generated } else { Region::Unmapped }
 //!     }
 //!     fn frame(&mut self, address: CodeAddress, _: bool) -> u64 { address.value() }
+//!     fn mark(&mut self, _: Mark) -> u64 { 0 }
 //! }
 //!
 //! let mut registers = Registers::new(0x1010);
@@ -37,6 +38,7 @@ mod augmentation;
 mod code;
 mod cursor;
 mod dwarf;
+mod go;
 mod module;
 mod no_table;
 mod recover;
@@ -45,7 +47,7 @@ mod shortcut;
 mod stack;
 mod walk;
 
-pub use code::{Code, GoFrame, Image, Instructions, Region};
+pub use code::{Code, GoFrame, Image, Instructions, Mark, Region};
 pub use module::Module;
 pub use sample_arch::isa::Section;
 pub use sample_vocabulary::Truncation;
@@ -63,12 +65,19 @@ pub struct Thread<'a> {
     isa: &'static Isa,
     registers: &'a Registers,
     in_system_call: bool,
+    frame_chain: &'a [u64],
 }
 
 impl<'a> Thread<'a> {
     /// In a system call, the program counter follows the instruction that made it.
     pub fn new(isa: &'static Isa, registers: &'a Registers, in_system_call: bool) -> Self {
-        Self { isa, registers, in_system_call }
+        Self { isa, registers, in_system_call, frame_chain: &[] }
+    }
+
+    /// Adds the return addresses in the chain of frame records, innermost first, where the kernel
+    /// has followed it. It goes on past the copy when Go has switched stacks.
+    pub fn with_frame_chain(self, frame_chain: &'a [u64]) -> Self {
+        Self { frame_chain, ..self }
     }
 }
 

@@ -39,6 +39,10 @@ pub(crate) struct Site {
     pub follows_system_call: bool,
     /// Whether the frame pointer was cleared just before, as in a thread's first function.
     pub ends_chain: bool,
+    /// Whether its function has no table, and does not begin by making a frame record.
+    pub frames_late: bool,
+    /// In generated code, the frame that the nearest prologue makes. That may be another's.
+    pub likely_frame: Option<Offsets>,
     frame_size: OnceCell<Option<u32>>,
 }
 
@@ -67,8 +71,26 @@ impl Site {
             function: None,
             follows_system_call: true,
             ends_chain: false,
+            frames_late: false,
+            likely_frame: None,
             frame_size,
         }
+    }
+
+    /// A site in generated code, of which there may be a copy.
+    pub fn generated(isa: &Isa, address: CodeAddress, code: Option<Instructions>) -> Self {
+        let mut site = Self::unseen(Rule::NoTable(Framing::Unknown), Arrival::Unchecked);
+        if let Some(code) = code
+            && let Some(at) = code.offset(address.value())
+        {
+            let layout = (isa.bare_frame)(&code.bytes, at);
+            site.likely_frame = layout.and_then(|layout| Offsets::from_layout(isa, layout));
+            if matches!(address, CodeAddress::Return(_)) {
+                let call = (isa.call_before)(&code.bytes, at);
+                site.arrival = call.map_or(Arrival::Never, |_| Arrival::Indirect);
+            }
+        }
+        site
     }
 }
 
@@ -109,6 +131,9 @@ impl Module {
 
         let recent = &code.bytes[at.saturating_sub(START_UP_BYTES)..at];
         site.follows_system_call = isa.system_calls.iter().any(|call| recent.ends_with(call));
+        if matches!((&site.rule, address), (Rule::NoTable(_), CodeAddress::Exact(_))) {
+            site.frames_late = site.function.as_ref().is_some_and(|it| self.frames_late(isa, it));
+        }
         if let CodeAddress::Return(value) = address {
             site.ends_chain = matches!(site.rule, Rule::NoTable(_))
                 && isa.chain_ends.iter().any(|end| recent.windows(end.len()).any(|it| it == *end));
@@ -157,6 +182,16 @@ impl Module {
             Offsets::from_layout(isa, (tables.layout)(sections, lookup)?)
         });
         (offsets.map_or(Rule::NoTable(framing), Rule::Offsets), function)
+    }
+
+    fn frames_late(&self, isa: &Isa, function: &Range<u64>) -> bool {
+        /// A prologue is over by this offset, even after a marker for indirect branches.
+        const PROLOGUE_BYTES: usize = 8;
+        let framing = self.body(function).and_then(|code| {
+            let function = code.offsets(function)?;
+            Some((isa.framing)(&code.bytes, function.start + PROLOGUE_BYTES, Some(function)))
+        });
+        framing.is_some_and(|framing| framing != Framing::Record)
     }
 
     fn body(&self, function: &Range<u64>) -> Option<Instructions> {

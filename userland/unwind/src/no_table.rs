@@ -4,9 +4,10 @@
 //! out on the way. So a record is followed only when nothing says that it is another's.
 
 use crate::{
-    Code, End, Region, Truncation,
+    Code, End, Mark, Region, Truncation,
     cursor::{Cursor, bit},
-    rule::Offsets,
+    module::Arrival,
+    rule::{Offsets, Rule},
     walk::{Spot, Walk},
 };
 use sample_arch::isa::Framing;
@@ -14,6 +15,8 @@ use std::rc::Rc;
 
 /// Without symbols, a call to at most this far below an address may be a call to its function.
 const LARGEST_FUNCTION: u64 = 32 * 1024;
+/// The most words that are searched between the stack pointer and a frame record.
+const MOST_WORDS: u64 = 1024;
 
 impl<C: Code> Walk<'_, C> {
     pub(crate) fn step_without_table(
@@ -34,23 +37,132 @@ impl<C: Code> Walk<'_, C> {
             Framing::Bare(_) => Err(End::Cut(Truncation::NoUnwindInfo)),
             Framing::Irregular => match self.leaf_caller(cursor, spot) {
                 Some(_) => self.step_from_leaf(cursor),
-                None => Err(End::Cut(Truncation::NoUnwindInfo)),
+                None => self.step_from_stub(cursor, spot),
             },
             Framing::Record | Framing::Unknown => {
+                if let Some(address) = self.step_by_likely_frame(cursor, spot) {
+                    return Ok(address);
+                }
                 let record = self.record_caller(cursor);
                 if let Some(leaf) = self.leaf_caller(cursor, spot)
                     && is_leaf(cursor, spot, &leaf, record.as_deref())?
                 {
                     return self.step_from_leaf(cursor);
                 }
-                // No image calls generated code by its address, so such a record is another's.
-                let is_direct = record.is_some_and(|record| record.callee().is_some());
-                if is_direct && matches!(spot.region, Region::Generated) {
-                    return Err(End::Cut(Truncation::NoUnwindInfo));
+                match record.filter(|_| spot.is_generated()) {
+                    Some(record) => self.step_from_generated(cursor, &record),
+                    None => self.step_by_record(cursor),
                 }
-                self.step_by_record(cursor)
             }
         }
+    }
+
+    /// Steps from a function with no record of its own, such as a JavaScript engine's built-in
+    /// that works in its caller's frame. A caller that is passed over has left its address behind.
+    fn step_from_stub(&mut self, cursor: &mut Cursor, at: &Spot<C::Frame>) -> Result<u64, End> {
+        const CUT: End = End::Cut(Truncation::NoUnwindInfo);
+        let record = self.record_caller(cursor).filter(|it| it.lacks_table()).ok_or(CUT)?;
+        let mut callers = self.callers_below_record(cursor).ok_or(CUT)?;
+        callers
+            .retain(|(_, it)| !at.function().is_some_and(|own| own.contains(&it.address.lookup())));
+        if !callers.is_empty() {
+            // Among other code, nothing says that the frame pointer is one.
+            if !record.is_generated() && !callers.iter().any(|(_, it)| it.is_generated()) {
+                return Err(CUT);
+            }
+            self.mark(Mark::MissingFrames);
+        }
+        self.step_by_record(cursor)
+    }
+
+    /// Steps from generated code by its prologue, if that leads to a call through a pointer.
+    fn step_by_likely_frame(&mut self, cursor: &mut Cursor, at: &Spot<C::Frame>) -> Option<u64> {
+        let frame = at.site.likely_frame.as_ref()?;
+        // A function with no prologue is taken for a part of the one before it.
+        if self.leaf_caller(cursor, at).is_some_and(|it| it.site.likely_frame.is_some()) {
+            return self.step_from_leaf(cursor).ok();
+        }
+        let mut caller = cursor.clone();
+        let address = frame.step(&mut caller, &mut self.memory).ok()?;
+        self.return_spot(cursor.isa, address).filter(|it| it.site.arrival == Arrival::Indirect)?;
+        // It may have changed the other registers that it has saved.
+        caller.retain(bit(caller.isa.sp) | bit(caller.isa.fp));
+        *cursor = caller;
+        Some(address)
+    }
+
+    /// Steps from generated code, where the frame record returns to `record`.
+    fn step_from_generated(
+        &mut self,
+        cursor: &mut Cursor,
+        record: &Spot<C::Frame>,
+    ) -> Result<u64, End> {
+        if self.code.has_bare_generated_frames() && self.saves_frame_pointer(cursor) {
+            self.mark(Mark::MissingFrames);
+        } else if !record.lacks_table() {
+            if let Some(address) = self.step_to_owner_of_record(cursor, record) {
+                return Ok(address);
+            }
+            // Compiled code does not call generated code by its address, so the record is
+            // another's. A stub may be called so, and jump on.
+            if record.callee().is_some() {
+                return Err(End::Cut(Truncation::NoUnwindInfo));
+            }
+        }
+        self.step_by_record(cursor)
+    }
+
+    /// Whether a frame below the record has saved the same frame pointer, and so is passed over.
+    fn saves_frame_pointer(&mut self, cursor: &Cursor) -> bool {
+        let (fp, word) = (self.record(cursor), cursor.isa.width.bytes());
+        let callers = self.callers_below_record(cursor).unwrap_or_default();
+        callers
+            .iter()
+            .any(|(slot, it)| it.is_generated() && self.memory.word(slot.wrapping_sub(word)) == fp)
+    }
+
+    /// Generated code that leaves the frame pointer alone has its caller's. If a compiled function
+    /// below the record is the one that made it, this steps to that function.
+    fn step_to_owner_of_record(
+        &mut self,
+        cursor: &mut Cursor,
+        record: &Spot<C::Frame>,
+    ) -> Option<u64> {
+        let (isa, fp) = (cursor.isa, self.record(cursor).ok()?);
+        let callers = self.callers_below_record(cursor).filter(|_| isa.link_register.is_none())?;
+        let owns_record = |(slot, caller): &(u64, Rc<Spot<C::Frame>>)| {
+            let Rule::Offsets(offsets) = &caller.site.rule else { return None };
+            let size = || caller.module()?.0.frame_size(isa, &caller.site);
+            let is_called = record.callee() == Some(caller.function()?.start);
+            let fits =
+                || size().is_some_and(|size| slot + isa.width.bytes() + u64::from(size) == fp);
+            Some(offsets.base == isa.fp && caller.callee().is_none() && (is_called || fits()))
+        };
+        let index = callers.iter().rposition(|caller| owns_record(caller) == Some(true))?;
+        if callers[..index].iter().any(|(_, caller)| caller.is_generated()) {
+            self.mark(Mark::MissingFrames);
+        }
+        let (slot, owner) = &callers[index];
+        cursor.retain(bit(isa.fp));
+        cursor.set_sp(slot + isa.width.bytes());
+        cursor.interrupted = false;
+        Some(owner.address.value())
+    }
+
+    /// The return addresses between the stack pointer and the frame record, with their slots.
+    /// Some may be left from earlier calls.
+    #[expect(clippy::type_complexity, reason = "a name would say no more")]
+    fn callers_below_record(&mut self, cursor: &Cursor) -> Option<Vec<(u64, Rc<Spot<C::Frame>>)>> {
+        let (record, word) = (self.record(cursor).ok()?, cursor.isa.width.bytes());
+        if record - cursor.floor > MOST_WORDS * word {
+            return None;
+        }
+        let mut callers = Vec::new();
+        for slot in (cursor.floor..record).step_by(word as usize) {
+            let value = self.memory.word(slot).ok()?;
+            callers.extend(self.return_spot(cursor.isa, value).map(|caller| (slot, caller)));
+        }
+        Some(callers)
     }
 
     /// Where the function would return to if it had no frame.
@@ -134,7 +246,9 @@ fn is_leaf<F>(
     }
     if let Some(function) = spot.function() {
         let calls_it = |caller: &Spot<F>| caller.callee() == Some(function.start);
-        return Ok(has_link_register || (calls_it(leaf) && !record.is_some_and(calls_it)));
+        // Built-ins make a frame only on their slow paths, and are called from code without tables.
+        let may_call_it = calls_it(leaf) || (spot.site.frames_late && leaf.lacks_table());
+        return Ok(has_link_register || (may_call_it && !record.is_some_and(calls_it)));
     }
     // The function begins at the nearest target of a call, and does not hold that call.
     let distance = |caller: &Spot<F>| {

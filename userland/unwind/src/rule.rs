@@ -1,7 +1,7 @@
 //! The ways to get from a frame to its caller.
 
 use crate::{
-    End, GoFrame, Truncation,
+    End, GoFrame,
     cursor::{Cursor, bit},
     dwarf::General,
     stack::Memory,
@@ -20,6 +20,8 @@ pub(crate) enum Rule {
     Signal(&'static SignalFrame, i8),
     /// No table covers the code.
     NoTable(Framing),
+    /// Go's runtime has moved to the system stack.
+    SwitchesStack,
     End(End),
 }
 
@@ -65,7 +67,7 @@ impl Rule {
             GoFrame::Called(size) => (i32::try_from(size).ok()?, false),
             GoFrame::Injected(size) => (i32::try_from(size).ok()?, true),
             GoFrame::Root => return Some(Self::End(End::Root)),
-            GoFrame::SwitchesStack => return Some(Self::End(End::Cut(Truncation::Unreadable))),
+            GoFrame::SwitchesStack => return Some(Self::SwitchesStack),
         };
         let mut offsets = Offsets { unchanged: 0, interrupts, ..Offsets::bare(isa, size.into()) };
         if let Some(link) = isa.link_register {
@@ -94,7 +96,7 @@ impl Rule {
                 ..
             }) => *base != isa.sp && *base != isa.fp,
             Self::Offsets(_) | Self::General(_) => true,
-            Self::Signal(..) | Self::NoTable(_) | Self::End(_) => false,
+            Self::Signal(..) | Self::NoTable(_) | Self::SwitchesStack | Self::End(_) => false,
         }
     }
 

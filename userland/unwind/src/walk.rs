@@ -1,7 +1,7 @@
 //! The walk from frame to frame, and its cache of addresses.
 
 use crate::{
-    Code, End, MAX_DEPTH, Module, Region, Stack, Thread, Truncation,
+    Code, End, MAX_DEPTH, Mark, Module, Region, Stack, Thread, Truncation,
     cursor::Cursor,
     module::{Arrival, Site},
     rule::{self, Rule},
@@ -39,6 +39,14 @@ impl<F> Spot<F> {
             Region::Module { module, bias } => Some((module, *bias)),
             _ => None,
         }
+    }
+
+    pub fn is_generated(&self) -> bool {
+        matches!(self.region, Region::Generated)
+    }
+
+    pub fn lacks_table(&self) -> bool {
+        matches!(self.site.rule, Rule::NoTable(_))
     }
 
     /// The run-time address of the function that the call before this spot goes to.
@@ -98,6 +106,7 @@ impl<F: Copy> Unwinder<F> {
             steps: &mut self.steps,
             frames: &mut self.frames,
             code,
+            frame_chain: thread.frame_chain,
             may_recover: true,
             unverified: false,
             may_take_shortcut,
@@ -132,7 +141,8 @@ impl<F: Copy> Unwinder<F> {
 pub(crate) struct Walk<'a, C: Code> {
     pub code_id: u32,
     spots: &'a mut FxHashMap<(u64, u64), Rc<Spot<C::Frame>>>,
-    code: &'a mut C,
+    pub code: &'a mut C,
+    pub frame_chain: &'a [u64],
     pub steps: &'a mut Steps<C::Frame>,
     pub memory: Memory<'a>,
     pub frames: &'a mut Vec<C::Frame>,
@@ -155,7 +165,7 @@ impl<C: Code> Walk<'_, C> {
             if self.frames.len() >= MAX_DEPTH {
                 return End::Cut(Truncation::DepthLimit);
             }
-            let frame = spot.frame.get().unwrap_or_else(|| self.new_frame(&spot));
+            let frame = self.frame(&spot);
             self.frames.push(frame);
             if let Rule::End(end) = spot.site.rule {
                 return end;
@@ -197,6 +207,7 @@ impl<C: Code> Walk<'_, C> {
                 rule::step_over_signal(frame, pushed, cursor, &mut self.memory)
             }
             Rule::NoTable(framing) => self.step_without_table(cursor, spot, framing),
+            Rule::SwitchesStack => Err(self.leave_system_stack(cursor.isa, spot)),
             Rule::End(end) => Err(end),
         }
     }
@@ -252,7 +263,7 @@ impl<C: Code> Walk<'_, C> {
     }
 
     #[inline(always)]
-    fn spot(&mut self, isa: &'static Isa, address: CodeAddress) -> Rc<Spot<C::Frame>> {
+    pub fn spot(&mut self, isa: &'static Isa, address: CodeAddress) -> Rc<Spot<C::Frame>> {
         match self.spots.get(&self.key(address)) {
             Some(spot) => Rc::clone(spot),
             None => self.new_spot(isa, address),
@@ -285,9 +296,10 @@ impl<C: Code> Walk<'_, C> {
                 let offset = address.value().wrapping_sub(*start);
                 unseen(Rule::signal(&isa.signal_trampoline, offset), Arrival::Unchecked)
             }
-            (Region::Generated | Region::MissingFile, _) => {
-                unseen(Rule::NoTable(Framing::Unknown), Arrival::Unchecked)
+            (Region::Generated, _) => {
+                Rc::new(Site::generated(isa, address, self.code.generated_code(address.lookup())))
             }
+            (Region::MissingFile, _) => unseen(Rule::NoTable(Framing::Unknown), Arrival::Unchecked),
             (Region::Unmapped, _) => {
                 unseen(Rule::End(End::Cut(Truncation::BadFrame)), Arrival::Never)
             }
@@ -295,6 +307,18 @@ impl<C: Code> Walk<'_, C> {
         let spot = Rc::new(Spot { address, site, region, frame: Cell::new(None) });
         self.spots.insert(self.key(address), Rc::clone(&spot));
         spot
+    }
+
+    #[inline(always)]
+    pub fn frame(&mut self, spot: &Spot<C::Frame>) -> C::Frame {
+        spot.frame.get().unwrap_or_else(|| self.new_frame(spot))
+    }
+
+    #[cold]
+    pub fn mark(&mut self, mark: Mark) {
+        if self.frames.len() < MAX_DEPTH {
+            self.frames.push(self.code.mark(mark));
+        }
     }
 
     #[cold]

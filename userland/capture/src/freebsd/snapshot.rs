@@ -54,6 +54,7 @@ pub fn with_snapshot(
                 program.spaces.at(Evidence { time, version, pc: saved.pc, object })
             };
             User::State(UserState {
+                frame_chain: &[],
                 isa,
                 registers: &registers,
                 in_syscall: saved.in_syscall != 0,

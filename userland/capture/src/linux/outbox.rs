@@ -115,6 +115,7 @@ impl Sight {
                     } else {
                         copy.sp().saturating_add(copy.limit)
                     },
+                    frame_chain: &copy.frame_chain,
                     address_space: &self.space,
                 })
             }

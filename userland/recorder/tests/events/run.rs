@@ -76,6 +76,7 @@ impl Run {
             in_syscall: false,
             stack: &[StackPiece { address: SP, bytes: &bytes }],
             stack_limit: SP + 0x1_0000,
+            frame_chain: &[],
             address_space: &self.space,
         };
         let user = if frames.is_empty() { User::None } else { User::State(state) };

@@ -2,7 +2,7 @@
 
 use sample_arch::{CodeAddress, Isa, Registers};
 use sample_unwind::{
-    Code, End, GoFrame, Image, Instructions, Module, Region, Section, Stack, Thread, Unwinder,
+    Code, End, GoFrame, Image, Instructions, Mark, Module, Region, Section, Stack, Thread, Unwinder,
 };
 use std::{ops::Range, rc::Rc};
 
@@ -127,7 +127,16 @@ impl Program {
         let size = isa.width.bytes() as usize;
         let bytes = words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size));
         let (stack, program) = (bytes.collect(), self.clone());
-        Case { program, registers, stack, hole: 0..0, in_system_call: false }
+        Case {
+            program,
+            registers,
+            stack,
+            hole: 0..0,
+            in_system_call: false,
+            frame_chain: Vec::new(),
+            is_jvm: false,
+            generated: None,
+        }
     }
 
     fn slot(&self, link_address: u64) -> Option<(u64, &Function)> {
@@ -171,6 +180,10 @@ pub struct Case {
     /// Bytes of `stack` that were not copied.
     pub hole: Range<usize>,
     pub in_system_call: bool,
+    pub frame_chain: Vec<u64>,
+    pub is_jvm: bool,
+    /// The code at [`JIT`], if there is a copy.
+    pub generated: Option<Vec<u8>>,
 }
 
 impl Case {
@@ -190,8 +203,9 @@ impl Case {
 
     /// The frames' names, and the end. A second walk, from the cache, must give the same.
     pub fn walk(&self) -> (Vec<&'static str>, End) {
-        let mut code = Mapped(&self.program, Module::new(self.program.clone()));
-        let thread = Thread::new(self.program.machine.isa, &self.registers, self.in_system_call);
+        let mut code = Mapped(&self.program, Module::new(self.program.clone()), self);
+        let thread = Thread::new(self.program.machine.isa, &self.registers, self.in_system_call)
+            .with_frame_chain(&self.frame_chain);
         let mut unwinder = Unwinder::default();
         let [cold, warm] = [(); 2].map(|()| {
             let (frames, end) = unwinder.unwind(thread, self, &mut code);
@@ -222,7 +236,7 @@ impl Stack for Case {
     }
 }
 
-struct Mapped<'a>(&'a Program, Rc<Module>);
+struct Mapped<'a>(&'a Program, Rc<Module>, &'a Case);
 
 impl Code for Mapped<'_> {
     type Frame = &'static str;
@@ -239,6 +253,18 @@ impl Code for Mapped<'_> {
             _ if self.0.slot(address.wrapping_sub(BIAS)).is_none() => Region::Unmapped,
             _ => Region::Module { module: Rc::clone(&self.1), bias: BIAS },
         }
+    }
+
+    fn mark(&mut self, mark: Mark) -> &'static str {
+        mark.name()
+    }
+
+    fn has_bare_generated_frames(&self) -> bool {
+        self.2.is_jvm
+    }
+
+    fn generated_code(&self, _: u64) -> Option<Instructions> {
+        Some(Instructions { address: JIT, bytes: Box::new(self.2.generated.clone()?) })
     }
 
     fn frame(&mut self, address: CodeAddress, is_signal_frame: bool) -> &'static str {

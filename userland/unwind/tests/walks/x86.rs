@@ -275,13 +275,99 @@ fn go_frames_go_by_their_size() {
             function("goexit", NOP).go(GoFrame::Root),
             function("work", NOP).go(GoFrame::Called(8)),
             function("preempt", NOP).go(GoFrame::Injected(0)),
-            function("systemstack", NOP).go(GoFrame::SwitchesStack),
         ],
     );
     let stack = [p.start("work"), 0, p.start("goexit") + 1];
     p.stopped(p.start("preempt"), &stack).gives("preempt work goexit", End::Root);
-    p.stopped(p.start("systemstack"), &stack)
-        .gives("systemstack", End::Cut(Truncation::Unreadable));
+}
+
+#[test]
+fn gos_system_stack_leads_to_its_goroutine_or_is_rooted_under_a_mark() {
+    let called = |name, callee| function(name, NOP).calls(callee).go(GoFrame::Called(0));
+    let p = Program::new(
+        &X64,
+        &[
+            function("goexit", NOP).go(GoFrame::Root),
+            called("main", "alloc"),
+            called("alloc", "systemstack"),
+            called("dynamic", "(indirect)"),
+            function("systemstack", NOP).calls("(indirect)").go(GoFrame::SwitchesStack),
+            called("work", "(indirect)"),
+        ],
+    );
+    for (chain, names) in [
+        ("systemstack alloc main goexit", "alloc main goexit"),
+        ("systemstack main goexit", "alloc main goexit"),
+        ("systemstack dynamic goexit", "[missing frames] dynamic goexit"),
+        ("systemstack alloc main", "[Go system stack]"),
+        ("alloc main goexit", "[Go system stack]"),
+        ("", "[Go system stack]"),
+    ] {
+        let mut case = p.stopped(p.start("work"), &[p.after("systemstack")]);
+        case.frame_chain = chain.split_whitespace().map(|name| p.after(name)).collect();
+        case.gives(&format!("work systemstack {names}"), End::Root);
+    }
+}
+
+#[test]
+fn a_stub_that_is_called_by_its_address_may_jump_to_generated_code() {
+    let p = program("entry", &[function("entry", PROLOGUE).calls("call"), function("call", NOP)]);
+    let stack = below_main(&p, &[SP + 16, p.after("entry"), 0]);
+    p.stopped(JIT, &stack).with_fp(SP).gives("? entry main start", End::Root);
+}
+
+#[test]
+fn a_built_in_may_work_in_the_frame_of_generated_code() {
+    let p = program("(indirect)", &[function("builtin", NOP).calls("spin"), leaf("spin")]);
+    for (pushed, names) in [(7, "builtin ?"), (JIT + 5, "builtin [missing frames] ?")] {
+        let stack = below_main(&p, &[p.after("builtin"), pushed, SP + 32, JIT + 9, 0]);
+        let case = p.stopped(p.start("spin"), &stack).with_fp(SP + 16);
+        case.gives(&format!("spin {names} main start"), End::Root);
+    }
+}
+
+#[test]
+fn a_built_in_on_its_path_without_a_frame_keeps_its_caller() {
+    let p = program("(indirect)", &[function("builtin", &[&[0x90; 16], PROLOGUE].concat())]);
+    let case = p.stopped(p.start("builtin") + 30, &below_main(&p, &[JIT + 9, 0]));
+    case.with_fp(SP + 8).gives("builtin ? main start", End::Root);
+}
+
+#[test]
+fn generated_code_without_records_keeps_the_caller_whose_frame_pointer_it_has() {
+    // sub rsp, 16
+    let scan = function("scan", &[PROLOGUE, &[0x48, 0x83, 0xec, 16]].concat());
+    let functions = [scan.calls("(indirect)").cfi(BY_FP), leaf("stale").calls("(indirect)")];
+    for callee in ["scan", "(indirect)"] {
+        let p = program(callee, &functions);
+        for (below, names) in [(p.after("stale"), "?"), (JIT + 9, "? [missing frames]")] {
+            let stack = below_main(&p, &[0, below, p.after("scan"), 0, 0, 0]);
+            let case = p.stopped(JIT, &stack).with_fp(SP + 40);
+            case.gives(&format!("{names} scan main start"), End::Root);
+        }
+    }
+}
+
+#[test]
+fn generated_code_that_uses_the_frame_pointer_for_data_goes_by_its_prologue() {
+    let scan = function("scan", PROLOGUE).calls("(indirect)").cfi(BY_FP);
+    let p = program("scan", &[scan, leaf("stale").calls("(indirect)")]);
+    let stack = below_main(&p, &[7, 7, p.after("stale"), 0, SP + 48, p.after("scan"), 0]);
+    let mut case = p.stopped(JIT + 6, &stack).with_fp(0xbad);
+    case.gives("?", End::Cut(Truncation::NoUnwindInfo));
+    // push rbp; push rbx; sub rsp, 24; nop
+    case.generated = Some(vec![0x55, 0x53, 0x48, 0x83, 0xec, 24, 0x90, 0x90]);
+    case.gives("? scan main start", End::Root);
+}
+
+#[test]
+fn frames_that_a_jvm_leaves_out_of_the_chain_are_marked() {
+    let p = program("(indirect)", &[]);
+    let stack = below_main(&p, &[0, SP + 24, JIT + 5, SP + 40, JIT + 9, 0]);
+    let mut case = p.stopped(JIT, &stack).with_fp(SP + 24);
+    case.gives("? ? main start", End::Root);
+    case.is_jvm = true;
+    case.gives("? [missing frames] ? main start", End::Root);
 }
 
 #[test]

@@ -41,6 +41,12 @@ pub enum Job {
         pid: u32,
         range: Range<u64>,
     },
+    /// Copies generated code.
+    Code {
+        pid: u32,
+        key: ProcessKey,
+        range: Range<u64>,
+    },
     Look(Look),
     /// Copies the stack of a thread whose registers were saved, and no more.
     Stack(Look),
@@ -53,7 +59,9 @@ impl Job {
     pub fn pid(&self) -> u32 {
         match self {
             Self::Prepare | Self::Modules => 0,
-            Self::Survey { pid, .. } | Self::NarrowVdso { pid, .. } => *pid,
+            Self::Survey { pid, .. } | Self::NarrowVdso { pid, .. } | Self::Code { pid, .. } => {
+                *pid
+            }
             Self::Name { task } => task.pid,
             Self::Look(look) | Self::Stack(look) => look.task.pid,
         }
@@ -65,6 +73,7 @@ pub enum Answer {
     Name { tid: u32, name: Vec<u8> },
     Survey(Survey),
     NarrowVdso(Arc<[u8]>),
+    Code { pid: u32, key: ProcessKey, address: u64, bytes: Arc<[u8]> },
     Thread { tid: u32, stamp: u64, finding: Finding },
     Stack { tid: u32, stamp: u64, stacks: Arc<Stacks> },
     Modules(Vec<KernelImage>),
@@ -153,6 +162,12 @@ impl Inspector {
                 .map(|memory| memory.read(range.start, range.end - range.start))
                 .filter(|image| image.starts_with(b"\x7fELF\x01"))
                 .map(|image| Answer::NarrowVdso(image.into())),
+            Job::Code { pid, key, ref range } => {
+                memory::Memory::open(Task::main(pid)).ok().map(|memory| {
+                    let bytes = memory.read(range.start, range.end - range.start).into();
+                    Answer::Code { pid, key, address: range.start, bytes }
+                })
+            }
             Job::Modules => Some(Answer::Modules(self.common.new_modules())),
         };
         answer.unwrap_or(Answer::Nothing)

@@ -172,7 +172,14 @@ fn enter(stacks: &mut Stacks, entry: KernelEntry, width: Width) -> Option<Call> 
         for (&number, &value) in arch::syscall_argument_registers(width).iter().zip(arguments) {
             registers.set(number, value);
         }
-        let copy = UserCopy { isa, registers, in_syscall: false, bytes: Vec::new(), limit: 0 };
+        let copy = UserCopy {
+            isa,
+            registers,
+            in_syscall: false,
+            bytes: Vec::new(),
+            limit: 0,
+            frame_chain: Vec::new(),
+        };
         stacks.user = UserHalf::Copied(copy);
     }
     let UserHalf::Copied(copy) = &mut stacks.user else { return None };

@@ -62,6 +62,7 @@ impl Abilities {
         let mut attr = self.sampling(sys::PERF_COUNT_SW_CPU_CLOCK, period);
         attr.sample_type |= u64::from(sys::PERF_SAMPLE_STACK_USER);
         attr.sample_stack_user = stack;
+        attr.set_exclude_callchain_user(0);
         if self.lost_counts {
             attr.read_format = sys::PERF_FORMAT_LOST.into();
         }

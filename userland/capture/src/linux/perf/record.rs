@@ -86,6 +86,7 @@ pub struct UserCopy {
     pub bytes: Vec<u8>,
     /// How many bytes would have been copied, had there been that many.
     pub limit: u64,
+    pub frame_chain: Vec<u64>,
 }
 
 impl UserCopy {
@@ -195,7 +196,7 @@ fn stacks(fields: &mut Fields<'_>, stream: Stream, in_kernel: bool) -> Option<St
     let depth = usize::try_from(fields.u64()?).ok()?;
     let mut chain = Fields(fields.bytes(depth.checked_mul(8)?)?);
     let mut kernel = Vec::with_capacity(depth);
-    while let Some(address) = chain.u64() {
+    while let Some(address) = chain.u64().filter(|&address| address != sys::PERF_CONTEXT_USER) {
         if address >= sys::PERF_CONTEXT_MAX {
             continue;
         }
@@ -206,6 +207,9 @@ fn stacks(fields: &mut Fields<'_>, stream: Stream, in_kernel: bool) -> Option<St
             CodeAddress::Return(address)
         });
     }
+
+    // The user part begins with the program counter.
+    let frame_chain = std::iter::from_fn(|| chain.u64()).skip(1).collect();
 
     let width = match u32::try_from(fields.u64()?).ok()? {
         sys::PERF_SAMPLE_REGS_ABI_32 => Width::Bits32,
@@ -227,7 +231,7 @@ fn stacks(fields: &mut Fields<'_>, stream: Stream, in_kernel: bool) -> Option<St
     let filled = if limit == 0 { 0 } else { usize::try_from(fields.u64()?).ok()? };
     let in_syscall = in_kernel && arch::shows_syscall(width, &registers);
     let bytes = room.get(..filled)?.to_vec();
-    let user = UserHalf::Copied(UserCopy { isa, registers, in_syscall, bytes, limit });
+    let user = UserHalf::Copied(UserCopy { isa, registers, in_syscall, bytes, limit, frame_chain });
     Some(Stacks { kernel, kernel_cut: false, user })
 }
 
@@ -259,7 +263,8 @@ mod tests {
 
     #[test]
     fn a_tick_keeps_only_the_filled_part_of_its_stack() {
-        let mut words = vec![7, 10 | 11 << 32, 1234, 3, sys::PERF_CONTEXT_KERNEL, 0xa0, 0xb0];
+        let mut words = vec![7, 10 | 11 << 32, 1234, 6, sys::PERF_CONTEXT_KERNEL, 0xa0, 0xb0];
+        words.extend([sys::PERF_CONTEXT_USER, 0x1000, 0xc0]);
         words.push(sys::PERF_SAMPLE_REGS_ABI_64.into());
         words.extend([0x1000; arch::REGISTER_COUNT]);
         words.extend([24, 1, 2, 3, 16]);
@@ -270,6 +275,7 @@ mod tests {
         assert_eq!(stacks.kernel, [CodeAddress::Exact(0xa0), CodeAddress::Return(0xb0)]);
         let UserHalf::Copied(copy) = &stacks.user else { panic!() };
         assert_eq!((copy.sp(), copy.bytes.len(), copy.limit), (0x1000, 16, 24));
+        assert_eq!(copy.frame_chain, [0xc0]);
         for length in 0..bytes.len() {
             assert!(decode(&bytes[..length], 0, Stream::Ticks).is_none());
         }

@@ -55,7 +55,14 @@ impl Tracker {
                 self.announce(pid);
             }
             self.fetch_narrow_vdso(pid);
+            self.fetch_generated_code(pid);
         }
+    }
+
+    fn fetch_generated_code(&mut self, pid: u32) {
+        let Some(program) = self.programs.get_mut(&pid) else { return };
+        let (key, wanted) = (program.process.key, program.generated.take_wanted());
+        self.jobs.extend(wanted.into_iter().map(|range| Job::Code { pid, key, range }));
     }
 
     fn fetch_narrow_vdso(&mut self, pid: u32) {
@@ -136,6 +143,7 @@ impl Tracker {
         let Some(program) = self.programs.get_mut(&pid) else { return };
         let is_vdso = mapping.origin == Origin::Vdso;
         program.map(mapping, time);
+        self.fetch_generated_code(pid);
         if is_vdso {
             self.fetch_narrow_vdso(pid);
         }

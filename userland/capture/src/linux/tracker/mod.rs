@@ -6,6 +6,7 @@
 
 mod balance;
 mod copies;
+mod generated;
 mod life;
 mod program;
 mod running;
@@ -316,6 +317,14 @@ impl Tracker {
             Answer::NarrowVdso(image) => {
                 self.vdsos.narrow = Some(image);
                 self.programs.values_mut().for_each(Program::forget_space);
+            }
+            Answer::Code { pid, key, address, bytes } => {
+                if let Some(program) =
+                    self.programs.get_mut(&pid).filter(|it| it.process.key == key)
+                {
+                    program.generated.add(address, bytes);
+                    program.forget_space();
+                }
             }
             Answer::Thread { tid, stamp, finding } => self.found(tid, stamp, finding),
             Answer::Stack { tid, stamp, stacks } => {

@@ -1,5 +1,6 @@
 //! What is known of one process between its execs: its names and its mappings.
 
+use super::generated::GeneratedCode;
 use crate::{
     AddressSpace, Backing, MappedFile, Mapping, Process, ProcessKey,
     linux::{
@@ -31,6 +32,7 @@ pub struct Program {
     pub up_to_date: bool,
     /// Whether `mappings` is complete. If not, a sample cannot be trusted to resolve rightly.
     pub maps_known: bool,
+    pub generated: GeneratedCode,
     view: FileView,
     /// With the time at which each was mapped. They do not overlap.
     mappings: Vec<(CodeMapping, u64)>,
@@ -55,6 +57,7 @@ impl Program {
             announced: false,
             up_to_date: false,
             maps_known: false,
+            generated: GeneratedCode::default(),
             view: FileView::default(),
             mappings: Vec::new(),
             space: None,
@@ -66,6 +69,7 @@ impl Program {
         child.process.name.clone_from(&self.process.name);
         child.process.path.clone_from(&self.process.path);
         child.process.is_kernel = self.process.is_kernel;
+        child.generated.clone_from(&self.generated);
         child.maps_known = self.maps_known;
         child.view.clone_from(&self.view);
         child.mappings.clone_from(&self.mappings);
@@ -90,6 +94,9 @@ impl Program {
             // An exec maps the executable first.
             self.process.path = Some(path.clone());
             self.up_to_date = false;
+        }
+        if self.generated.mapped(&new) {
+            self.space = None;
         }
         let Range { start, end } = new.range;
         let first = self.mappings.partition_point(|(old, _)| old.range.end <= start);
@@ -163,7 +170,7 @@ impl Program {
                 offset: mapping.offset,
                 backing: self.backing(mapping, vdsos),
             });
-            AddressSpace::new(mappings.collect())
+            AddressSpace::with_generated_code(mappings.collect(), self.generated.copies.clone())
         });
         self.space.insert(space).clone()
     }

@@ -181,7 +181,14 @@ fn left(sp: u64, bytes: usize) -> Arc<Stacks> {
     let isa = sample_arch_native::perf::isa(sample_arch::Width::Bits64);
     let mut registers = sample_arch::Registers::new(0x1000);
     registers.set(isa.sp, sp);
-    let copy = UserCopy { isa, registers, in_syscall: true, bytes: vec![0; bytes], limit: 64 };
+    let copy = UserCopy {
+        isa,
+        registers,
+        in_syscall: true,
+        bytes: vec![0; bytes],
+        limit: 64,
+        frame_chain: Vec::new(),
+    };
     Stacks { user: UserHalf::Copied(copy), ..Stacks::default() }.into()
 }
 
