@@ -1,4 +1,4 @@
-//! Any capture file, whole or as the contents of a block, which lets mutations past the checksums.
+//! Any capture file, whole or as the contents of its blocks, which lets mutations past the checksums.
 //! What opens can be saved again, and can be reported in every format.
 #![no_main]
 
@@ -44,7 +44,7 @@ fn check_reports(profile: &Profile, choice: usize) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let opened = sample_profile::read(bytes).or_else(|_| sample_profile::read_sections(bytes));
+    let opened = sample_profile::read(bytes).or_else(|_| sample_profile::read_pieces(bytes));
     let Ok(profile) = opened else { return };
     let mut saved = Vec::new();
     sample_profile::write(&profile, &mut saved).unwrap();

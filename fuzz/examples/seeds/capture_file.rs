@@ -1,12 +1,13 @@
 //! Small captures that use every kind of row.
 
 use sample_profile::*;
-use std::io::{self, Read};
+use std::io;
 
 const ROUND_NS: u64 = 100_000_000;
 
 pub fn seeds() -> io::Result<Vec<Vec<u8>>> {
-    let mut seeds = Vec::new();
+    let version_1 = include_bytes!("../../../userland/profile/tests/fixtures/version-1.sample");
+    let mut seeds = vec![version_1.to_vec()];
     for (index, &resource) in Resource::ALL.iter().enumerate() {
         let file = record(resource, index)?;
         seeds.extend([contents(&file)?, file]);
@@ -14,7 +15,7 @@ pub fn seeds() -> io::Result<Vec<Vec<u8>>> {
     Ok(seeds)
 }
 
-/// Two threads that run and then wait for each other, saved in two steps.
+/// Two threads that run and then wait for each other, and a second segment without them.
 fn record(resource: Resource, variant: usize) -> io::Result<Vec<u8>> {
     let mut run = Run::new(ROUND_NS);
     (run.host, run.cpus) = ("<host>".into(), vec![0, 1]);
@@ -61,7 +62,7 @@ fn record(resource: Resource, variant: usize) -> io::Result<Vec<u8>> {
         builder.begin_wait(thread, stack, &wait, 1, ROUND_NS, Some(5));
     }
     builder.rounds(10);
-    writer.append(&mut builder)?;
+    writer.append(&builder.piece())?;
 
     let timer = TimerCounts { attempted: 9, kept: 2, other: 5, dropped: 1, missed: 1 };
     builder.counts(Counts::new(vec![timer], SweepCounts::default(), 1));
@@ -69,17 +70,31 @@ fn record(resource: Resource, variant: usize) -> io::Result<Vec<u8>> {
     builder.end_wait(1, 1, 11 + variant as u64);
     builder.rounds(19);
     builder.process_gone(1);
-    writer.finish(&mut builder)
+    writer.append(&builder.next_segment())?;
+    writer.append(&Namings::new(0).finish())?;
+    builder.rounds(25);
+    writer.append(&builder.next_segment())?;
+    writer.append(&Namings::new(1).finish())?;
+    writer.finish()?;
+    Ok(std::mem::take(writer.get_mut()))
 }
 
-/// The contents of a file's blocks, end to end.
+/// The contents of a file's pieces, end to end.
 fn contents(file: &[u8]) -> io::Result<Vec<u8>> {
-    let (mut rest, mut contents) = (&file[16..], Vec::new());
+    let (mut rest, mut contents) = (&file[16..], Vec::with_capacity(1 << 20));
+    let (mut stream, mut last) = (flate2::Decompress::new(false), None);
     while let Some((header, after)) = rest.split_first_chunk::<16>() {
         let stored;
         (stored, rest) = after.split_at(u32::from_le_bytes(header.as_chunks().0[0]) as usize);
-        flate2::read::DeflateDecoder::new(stored).read_to_end(&mut contents)?;
+        let (segment, bytes) = stored.split_at(4);
+        if last.replace(segment) != Some(segment) {
+            stream.reset(false);
+        }
+        // The last block is the index.
+        if !rest.is_empty() {
+            stream.decompress_vec(bytes, &mut contents, flate2::FlushDecompress::Sync)?;
+        }
     }
-    read_sections(&contents).map_err(io::Error::other)?;
+    read_pieces(&contents).map_err(io::Error::other)?;
     Ok(contents)
 }

@@ -2,7 +2,8 @@
 
 use crate::{
     exit::usage,
-    report::{self, Filters, Output},
+    output,
+    report::{self, Filters},
 };
 use clap::{ValueEnum, ValueHint};
 use sample_report::Comparison;
@@ -49,24 +50,29 @@ enum FormatName {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let named = |extension| report::has_extension(args.output.as_deref(), extension);
+    let named = |extension| output::has_extension(args.output.as_deref(), extension);
     let format = match args.format {
         Some(format) => format,
         None if named(".svg") => FormatName::Svg,
         None if [".html", ".json", ".sample"].into_iter().any(named) => {
             return Err(usage("a diff is text or svg; name the output .txt or .svg"));
         }
-        None => FormatName::Text,
+        None => {
+            report::check_name_of_text(args.output.as_deref())?;
+            FormatName::Text
+        }
     };
     let mut filter = args.filters.filter()?;
     filter.probe = args.probe;
-    let output = Output::open(args.output.as_deref(), &[&args.before, &args.after])?;
-    let profiles = [report::load(&args.before)?, report::load(&args.after)?];
+    let inputs = [args.before.clone(), args.after.clone()];
+    let destination = output::claim_for_report(args.output.as_deref(), &inputs)?;
+    let profiles = [report::load(&args.before, &filter)?, report::load(&args.after, &filter)?];
     let titles = [&args.before, &args.after].map(|path| path.display().to_string());
     let select =
         |side: usize| report::select(&profiles[side], &filter, &format!("{}: ", titles[side]));
     let comparison = Comparison::new((&titles[0], &select(0)?), (&titles[1], &select(1)?));
-    output.write(|out| match format {
+    let is_private = profiles.iter().any(sample_session::holds_kernel_addresses);
+    output::write(&destination, is_private, |out| match format {
         FormatName::Text => comparison.write_text(out),
         FormatName::Svg => comparison.write_svg(out),
     })

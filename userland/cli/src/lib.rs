@@ -14,6 +14,7 @@ mod exit;
 mod klog;
 mod live;
 mod logging;
+mod output;
 mod probes;
 mod record;
 mod report;
@@ -27,7 +28,7 @@ use std::{
 };
 
 /// Runs `sample` with this process's arguments. The code is 0 when done, 1 on failure and 2 for
-/// wrong arguments.
+/// wrong arguments, or else that of the command that was sampled.
 pub fn main() -> ExitCode {
     let cli = Cli::from_command_line();
     logging::start(cli.debug, cli.verbose);
@@ -36,19 +37,21 @@ pub fn main() -> ExitCode {
     exit::code(outcome)
 }
 
-fn dispatch(cli: Cli) -> anyhow::Result<()> {
+fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     if let Some(shell) = cli.completions {
         // The generator panics if it cannot write, so it gets memory rather than a pipe.
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut Cli::command(), "sample", &mut script);
-        return Ok(io::stdout().write_all(&script)?);
+        io::stdout().write_all(&script)?;
+        return Ok(ExitCode::SUCCESS);
     }
     match cli.command {
-        None => live::run(cli.live),
-        Some(Command::Record(args)) => record::run(args),
+        None => return live::run(cli.live),
+        Some(Command::Record(args)) => return record::run(args),
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Diff(args)) => diff::run(args),
         Some(Command::Klog(args)) => klog::run(args),
         Some(Command::Probes) => probes::run(),
     }
+    .map(|()| ExitCode::SUCCESS)
 }

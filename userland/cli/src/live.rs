@@ -1,7 +1,9 @@
 //! The first form: sample, then report.
 
-use crate::{logging, report, run};
-use sample_recorder::{Naming, Settings};
+use crate::{report, run};
+use sample_recorder::{Cutting, Naming};
+use sample_session::WholeRun;
+use std::process::ExitCode;
 
 const DEFAULT_COUNT: u64 = 100;
 
@@ -15,18 +17,20 @@ pub struct Args {
     report: report::Options,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    let config = args.run.config(Some(DEFAULT_COUNT))?;
-    let report = args.report.prepare()?;
-    let naming = match (report.needs_lines(), report.needs_symbols() || args.run.symbols) {
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut plan = args.run.plan(Some(DEFAULT_COUNT))?;
+    let report = args.report.prepare(&args.run.inputs())?;
+    plan.settings.naming = match (report.needs_lines(), report.needs_symbols() || args.run.symbols)
+    {
         (true, _) => Naming::Lines,
         (false, true) => Naming::Functions,
         (false, false) => Naming::None,
     };
-    let settings = Settings { naming, ..Settings::default() };
-    let (recorder, outcome) = run::Run::start(&args.run, config, settings)?.record(|_| Ok(()))?;
-    let profile = recorder.finish();
-    logging::end_progress();
-    report.write(&profile, args.run.symbols)?;
-    outcome
+    if let Some(folded) = report.folded_sink() {
+        let conclude = |folded, totals| report.write_folded(&folded, &totals);
+        return run::sample(&args.run, plan, || Ok(folded), conclude);
+    }
+    plan.settings.cutting = Cutting::Never;
+    let conclude = |whole: WholeRun, _| report.write(&whole.finish(), args.run.symbols);
+    run::sample(&args.run, plan, || Ok(WholeRun::default()), conclude)
 }

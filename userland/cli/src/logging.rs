@@ -1,8 +1,9 @@
 //! Messages on standard error: errors and warnings always, more with `-v` and `-d`.
 
 use log::{LevelFilter, Log, Metadata, Record};
+use rustix::{process::getpgrp, termios::tcgetpgrp};
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -38,15 +39,15 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
-/// Shows a line on the terminal until the next one, or the next message.
-pub fn progress(line: &str) {
+/// Shows a line on the terminal until the next one, or the next message. Says whether it could.
+pub fn progress(line: &str) -> bool {
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-    // SAFETY: neither call touches memory.
-    let in_foreground = || unsafe { libc::tcgetpgrp(libc::STDERR_FILENO) == libc::getpgrp() };
-    if io::stderr().is_terminal() && !is_dumb && in_foreground() {
+    let can_show = !is_dumb && tcgetpgrp(io::stderr()) == Ok(getpgrp());
+    if can_show {
         SHOWS_PROGRESS.store(true, Relaxed);
-        write(&format!("{ERASE_LINE}{line}"));
+        write(&format!("{ERASE_LINE}{}", printable(line).replace('\n', " ")));
     }
+    can_show
 }
 
 pub fn end_progress() {

@@ -1,14 +1,16 @@
 //! `sample report`, and the report options that the first form and `sample diff` share.
 
-use crate::exit::usage;
+use crate::{
+    exit::usage,
+    output::{self, has_extension},
+};
 use anyhow::Context;
 use clap::{ValueEnum, ValueHint};
-use sample_profile::{Profile, StagedFile};
+use sample_profile::Profile;
 use sample_report::{Filter, Format, Selection, States, TextOptions};
+use sample_session::{Destination, FoldedStacks, holds_kernel_addresses};
 use std::{
-    fs,
-    io::{self, BufWriter, IsTerminal, Write},
-    os::unix::fs::MetadataExt,
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
@@ -140,9 +142,10 @@ const FORMATS: &[(FormatName, Format, &[&str])] = &[
 ];
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let mut report = args.options.prepare_for(&[&args.file])?;
+    let mut report = args.options.prepare(std::slice::from_ref(&args.file))?;
     report.filter.probe = args.probe;
-    report.write(&load(&args.file)?, true)
+    let profile = load(&args.file, &report.filter)?;
+    report.write(&profile, true)
 }
 
 /// A report whose options are sound and whose output can be written.
@@ -151,16 +154,12 @@ pub struct Prepared {
     format: Format,
     filter: Filter,
     text: TextOptions,
-    output: Output,
+    destination: Destination,
 }
 
 impl Options {
     /// Checks the options and opens the output, so that a mistake shows before the run.
-    pub fn prepare(&self) -> anyhow::Result<Prepared> {
-        self.prepare_for(&[])
-    }
-
-    fn prepare_for(&self, inputs: &[&Path]) -> anyhow::Result<Prepared> {
+    pub fn prepare(&self, inputs: &[PathBuf]) -> anyhow::Result<Prepared> {
         let (format, filter) = (self.format()?, self.filters.filter()?);
         let mut text = TextOptions::default();
         text.merge_processes = self.merge_processes;
@@ -174,11 +173,11 @@ impl Options {
             );
         }
         text.lines = self.lines;
-        let output = Output::open(self.output.as_deref(), inputs)?;
-        if format == Format::Pprof && output.file.is_none() && io::stdout().is_terminal() {
+        let path = self.output.as_deref();
+        if format == Format::Pprof && output::file(path).is_none() && io::stdout().is_terminal() {
             return Err(usage("a pprof report is binary; name a file with -o, or redirect it"));
         }
-        Ok(Prepared { format, filter, text, output })
+        Ok(Prepared { format, filter, text, destination: output::claim_for_report(path, inputs)? })
     }
 
     fn format(&self) -> anyhow::Result<Format> {
@@ -189,16 +188,34 @@ impl Options {
         });
         match found {
             Some(&(_, format, _)) => Ok(format),
-            None if has_extension(path, ".sample") => {
-                Err(usage("-o names a report here; `sample record -o FILE` writes a capture file"))
-            }
-            None => Ok(Format::Text),
+            None => check_name_of_text(path).map(|()| Format::Text),
         }
     }
 }
 
-pub fn has_extension(path: Option<&Path>, extension: &str) -> bool {
-    path.is_some_and(|path| path.to_string_lossy().to_ascii_lowercase().ends_with(extension))
+/// Whether the extension is that of a format.
+pub fn is_name_of_report(path: &Path) -> bool {
+    FORMATS.iter().flat_map(|(.., extensions)| *extensions).any(|it| has_extension(Some(path), it))
+}
+
+/// Refuses to write text, unasked, under a name that promises something else.
+pub fn check_name_of_text(path: Option<&Path>) -> anyhow::Result<()> {
+    let has_any = |extensions: &[&str]| extensions.iter().any(|it| has_extension(path, it));
+    if has_any(&[".sample", ".samples", ".cap", ".capture", ".data", ".perf", ".prof", ".trace"]) {
+        return Err(usage(
+            "-o names a report here; `sample record -o FILE` writes a capture file, and \
+             --format text writes text under any name",
+        ));
+    }
+    if has_any(&[".png", ".jpg", ".pdf", ".csv", ".xml", ".gz", ".zip", ".zst", ".bin"]) {
+        return Err(usage("no format has the extension of -o; choose another, or give --format"));
+    }
+    if let Some(path) = path.filter(|path| path.extension().is_some())
+        && !has_any(&[".txt", ".text", ".log", ".out"])
+    {
+        log::warn!("no format has the extension of {}, so it gets text", path.display());
+    }
+    Ok(())
 }
 
 impl Prepared {
@@ -216,7 +233,24 @@ impl Prepared {
     pub fn write(mut self, profile: &Profile, symbols: bool) -> anyhow::Result<()> {
         self.text.symbols = symbols || self.text.lines;
         let selection = select(profile, &self.filter, "")?;
-        self.output.write(|out| self.format.write(&selection, &self.text, out))
+        let is_private = holds_kernel_addresses(profile);
+        output::write(&self.destination, is_private, |out| {
+            self.format.write(&selection, &self.text, out)
+        })
+    }
+
+    /// A sink that makes this report as the run goes on, if it is folded stacks.
+    pub fn folded_sink(&self) -> Option<FoldedStacks> {
+        (self.format == Format::Folded).then(|| FoldedStacks::new(self.filter.clone()))
+    }
+
+    /// As [`Self::write`], from that sink.
+    pub fn write_folded(self, folded: &FoldedStacks, totals: &Profile) -> anyhow::Result<()> {
+        warn(totals, "");
+        if folded.is_empty() {
+            explain_emptiness(totals, kept_nothing(totals), "");
+        }
+        output::write(&self.destination, folded.holds_kernel_addresses(), |out| folded.write(out))
     }
 }
 
@@ -244,13 +278,19 @@ impl Filters {
     }
 }
 
-/// Reads a capture file.
-pub fn load(path: &Path) -> anyhow::Result<Profile> {
-    let profile = match path.as_os_str() == "-" {
-        true => sample_profile::read(io::stdin().lock()),
-        false => sample_profile::open(path),
-    };
-    profile.with_context(|| format!("cannot read {}", path.display()))
+/// Reads a capture file, or the part of it that `filter` needs.
+pub fn load(path: &Path, filter: &Filter) -> anyhow::Result<Profile> {
+    if path.as_os_str() == "-" {
+        return sample_profile::read(io::stdin().lock()).context("cannot read standard input");
+    }
+    if let Some(partial) = sample_session::unfinished_beside(path) {
+        log::warn!(
+            "{} is a newer recording, which was cut short or is still going; report that to see it",
+            partial.display()
+        );
+    }
+    let time_ns = filter.from_ns.unwrap_or(0)..filter.to_ns.unwrap_or(u64::MAX);
+    sample_profile::open(path, time_ns).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Applies a filter, and logs what the reader must know in any format, after `prefix`.
@@ -261,69 +301,36 @@ pub fn select<'p>(
 ) -> anyhow::Result<Selection<'p>> {
     let selection =
         Selection::new(profile, filter).map_err(|error| usage(format!("{prefix}{error}")))?;
-    for line in profile.notices.iter().chain(&sample_report::warnings(profile)) {
-        log::warn!("{prefix}{}", line.replace('\n', " "));
-    }
-    if profile.samples.is_empty() && profile.spans.is_empty() {
-        log::warn!("{prefix}the run took no samples, so the report is empty");
-    } else if selection.total() == 0 {
-        let [from, to] = [profile.time_ns.start, profile.time_ns.end].map(|ns| ns as f64 / 1e9);
-        log::warn!(
-            "{prefix}no samples match the filters, so the report is empty; \
-             the run covers {from:.3} s to {to:.3} s"
-        );
+    warn(profile, prefix);
+    if selection.total() == 0 {
+        // Only a part of the file has been read if the filter has a time.
+        let has_rows = !(profile.samples.is_empty() && profile.spans.is_empty());
+        let is_part = filter.from_ns.is_some() || filter.to_ns.is_some();
+        explain_emptiness(profile, !has_rows && !is_part, prefix);
     }
     Ok(selection)
 }
 
-/// Standard output, or a file that appears only once it is whole.
-#[derive(Debug)]
-pub struct Output {
-    file: Option<(PathBuf, StagedFile)>,
-}
-
-impl Output {
-    /// Refuses to replace any of `inputs`.
-    pub fn open(path: Option<&Path>, inputs: &[&Path]) -> anyhow::Result<Self> {
-        let Some(path) = path.filter(|path| path.as_os_str() != "-") else {
-            return Ok(Self { file: None });
-        };
-        let identity = |path: &Path| {
-            fs::metadata(path)
-                .ok()
-                .filter(fs::Metadata::is_file)
-                .map(|file| (file.dev(), file.ino()))
-        };
-        if identity(path).is_some_and(|out| inputs.iter().any(|input| identity(input) == Some(out)))
-        {
-            let path = path.display();
-            return Err(usage(format!(
-                "-o {path} would replace the capture file; choose another name"
-            )));
-        }
-        let file = StagedFile::create(path, 0o666).with_context(|| cannot_write(path))?;
-        Ok(Self { file: Some((path.to_owned(), file)) })
-    }
-
-    pub fn write(
-        self,
-        report: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> anyhow::Result<()> {
-        let buffered = |out: &mut dyn Write| {
-            let mut out = BufWriter::with_capacity(1 << 16, out);
-            report(&mut out).and_then(|()| out.flush())
-        };
-        match self.file {
-            None => buffered(&mut io::stdout().lock()).context("cannot write the report"),
-            Some((path, mut file)) => buffered(&mut file)
-                .and_then(|()| file.commit())
-                .with_context(|| cannot_write(&path)),
-        }
+/// Logs the notices and the losses.
+pub fn warn(profile: &Profile, prefix: &str) {
+    for line in profile.notices.iter().chain(&sample_report::warnings(profile)) {
+        log::warn!("{prefix}{}", line.replace('\n', " "));
     }
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
+pub fn kept_nothing(Profile { counts, .. }: &Profile) -> bool {
+    counts.sweep.kept == 0 && counts.timers.iter().all(|timer| timer.kept == 0)
+}
+
+fn explain_emptiness(profile: &Profile, is_all_empty: bool, prefix: &str) {
+    if is_all_empty {
+        return log::warn!("{prefix}the run took no samples, so the report is empty");
+    }
+    let [from, to] = [profile.time_ns.start, profile.time_ns.end].map(|ns| ns as f64 / 1e9);
+    log::warn!(
+        "{prefix}no samples match the filters, so the report is empty; \
+         the run covers {from:.3} s to {to:.3} s"
+    );
 }
 
 /// A time since the run began, in nanoseconds.

@@ -5,7 +5,9 @@ use sample_profile::{
 };
 use std::{
     fs,
+    os::unix::fs::PermissionsExt,
     process::{Command, Stdio},
+    time::{Duration, SystemTime},
 };
 use tempfile::TempDir;
 
@@ -31,6 +33,7 @@ impl Folder {
         builder.process(1, Process::new(812, "app"));
         let mut location = Location::new(None, 0x1000);
         location.function = Function::Named { name: builder.name(function), offset: 0 };
+        location.is_kernel = name == "kernel";
         let location = builder.location(location);
         let frame = builder.frame(0x1000, location);
         let (thread, stack) =
@@ -39,9 +42,8 @@ impl Folder {
         builder.rounds(100);
         let timer = TimerCounts { attempted: 7, dropped: 7, ..TimerCounts::default() };
         builder.counts(Counts::new(vec![timer], Default::default(), 0));
-        let mut file = sample_profile::CaptureFile::create(&self.0.path().join(name)).unwrap();
-        file.append(&mut builder).unwrap();
-        file.finish(&mut builder).unwrap();
+        let file = fs::File::create(self.0.path().join(name)).unwrap();
+        sample_profile::write(&builder.finish(), file).unwrap();
     }
 
     fn command(&self, line: &str) -> Command {
@@ -112,10 +114,74 @@ fn wrong_arguments_exit_with_2_and_spoil_nothing() {
         ("report run -o ./run", "would replace the capture file"),
         ("diff run run -o run", "would replace the capture file"),
         ("report run -o other.sample", "sample record"),
+        ("-o x.cap", "sample record"),
+        ("diff run run -o x.cap", "sample record"),
+        ("report run -o x.png", "no format has the extension"),
+        ("-o run", "would replace the capture file"),
+        ("record -o run.html", "name of a report"),
+        ("record -o - --last 5s", "name one with -o"),
+        ("record -o - -- true", "standard output too"),
+        ("record -o run -- ./run", "would replace an input"),
+        ("record -o run -- wc run", "would replace an input"),
     ] {
         folder.sample(line, 2, says);
     }
     assert_eq!((folder.read("run"), fs::read_dir(&folder.0).unwrap().count()), (capture, 1));
+}
+
+#[test]
+fn the_output_is_never_standard_input_or_a_program_on_the_path() {
+    let folder = Folder::new();
+    folder.write("a", b"precious");
+    let mut from_input = folder.command("report - -o a");
+    from_input.stdin(fs::File::open(folder.0.path().join("a")).unwrap());
+    fs::create_dir(folder.0.path().join("elsewhere")).unwrap();
+    let mut on_path = folder.command("record -o ../a -- a");
+    on_path.env("PATH", folder.0.path()).current_dir(folder.0.path().join("elsewhere"));
+    for mut command in [from_input, on_path] {
+        assert_eq!(command.stderr(Stdio::null()).status().unwrap().code(), Some(2), "{command:?}");
+        assert_eq!(folder.read("a"), b"precious");
+    }
+}
+
+#[test]
+fn text_under_an_unknown_extension_is_announced() {
+    let folder = Folder::new();
+    folder.sample("report run -o a.web1", 0, "so it gets text");
+    assert!(!folder.sample("report run -o a.cap --format text", 0, "").err.contains("gets text"));
+    assert_eq!(folder.read("a.web1"), folder.read("a.cap"));
+}
+
+#[test]
+fn a_report_with_kernel_addresses_is_private_whatever_it_replaces() {
+    let folder = Folder::new();
+    folder.capture("kernel", "mi_switch");
+    let mode = |name| folder.0.path().join(name).metadata().unwrap().permissions().mode() & 0o777;
+    for name in ["a.txt", "a.folded", "a.svg", "a.html", "a.pb.gz", "a.firefox.json", "a.json"] {
+        folder.write(name, b"old");
+        let usual = mode(name);
+        folder.sample(&format!("report run -o {name}"), 0, "");
+        assert_eq!(mode(name), usual, "{name}");
+        folder.sample(&format!("report kernel -o {name}"), 0, "");
+        assert_eq!(mode(name), 0o600, "{name}");
+    }
+    folder.sample("diff run kernel -o new.svg", 0, "");
+    assert_eq!(mode("new.svg"), 0o600);
+}
+
+#[test]
+fn a_newer_unfinished_recording_is_mentioned() {
+    let folder = Folder::new();
+    let age = |name, seconds| {
+        let file = fs::File::open(folder.0.path().join(name)).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_secs(seconds)).unwrap();
+    };
+    age("run", 100);
+    folder.capture("run.partial", "doze");
+    age("run.partial", 200);
+    assert!(!folder.sample("report run", 0, "").err.contains("partial"));
+    folder.capture("run.partial1", "doze");
+    folder.sample("report run", 0, "run.partial1 is a newer recording");
 }
 
 #[test]

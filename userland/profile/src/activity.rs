@@ -3,6 +3,9 @@
 use crate::{ImageId, ProcessId, StackId, ThreadId, WaitId};
 use sample_vocabulary::{CpuMode, Jail};
 
+/// The most mappings kept for one process; later ones are left out of its list.
+pub(crate) const MAX_MAPPINGS: usize = 16_384;
+
 /// One program run by one process: a fork or an exec begins a new one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Process {
@@ -24,6 +27,8 @@ pub struct Process {
     pub end_ns: Option<u64>,
     /// Every file that it had mapped as code during the run, by address. The builder sets this.
     pub mappings: Vec<Mapping>,
+    /// What tells it from the run's other processes, in every segment. The builder sets this.
+    pub serial: u64,
 }
 
 impl Process {

@@ -2,6 +2,7 @@
 
 use crate::{CallId, FrameId, ImageId, LocationId, NameId};
 use sample_vocabulary::Truncation;
+use serde::{Deserialize, Serialize};
 
 /// The most frames in each half of a stack. A deeper one keeps its innermost frames.
 pub const MAX_DEPTH: usize = 16_384;
@@ -10,13 +11,15 @@ pub const MAX_DEPTH: usize = 16_384;
 pub const MAX_INLINE_DEPTH: usize = 256;
 
 /// A program, library, kernel or module, or memory that stands for one, such as `[vdso]`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Image {
     /// The path, or a name in brackets where there is no file.
     pub path: String,
     /// The GNU build id; empty if it is not known.
     pub build_id: Vec<u8>,
-    /// Tells apart images that are otherwise equal, such as two builds without a build id.
+    /// Unless it is 0, what tells the image from the run's others, in every segment. Two builds
+    /// at one path need have no build id.
     pub serial: u64,
 }
 

@@ -1,8 +1,11 @@
 //! The model of a sampling run, and its capture file.
 //!
 //! A [`Builder`] collects a run into a [`Profile`]. Threads on a CPU are timed [`Sample`]s;
-//! threads off CPU are [`Span`]s of rounds, so a long sleep costs one entry. A
-//! [`CaptureFile`] streams the run to disk as it goes on, and [`open`] reads it back.
+//! threads off CPU are [`Span`]s of rounds, so a long sleep costs one entry.
+//!
+//! A long run is a row of *segments*, each a profile that stands alone. The builder hands a
+//! segment out in immutable [`Piece`]s as it grows. A [`Writer`] puts those in a file, an
+//! [`Assembler`] makes segments of them again, and a [`Joiner`] makes one profile of segments.
 //!
 //! ```
 //! use sample_profile::{Builder, Function, Image, Location, Process, Run, Wait, WaitState};
@@ -32,18 +35,22 @@ mod activity;
 mod builder;
 mod chains;
 mod code;
-mod compact;
 mod file;
+mod import;
 mod index;
+mod join;
+mod piece;
 mod profile;
 mod run;
 mod table;
-mod window;
+mod tables;
 
 pub use activity::*;
 pub use builder::Builder;
 pub use code::*;
 pub use file::*;
+pub use join::Joiner;
+pub use piece::{Assembler, Namings, Piece};
 pub use profile::Profile;
 pub use run::*;
 pub use sample_vocabulary::*;

@@ -1,12 +1,18 @@
-//! A whole run.
+//! A run, or a part of one.
 
 use crate::{
     Call, CallId, Counts, Frame, FrameId, Image, ImageId, Location, LocationId, NameId, Process,
     ProcessId, Run, Sample, Span, Stack, StackId, Table, Thread, ThreadId, Wait, WaitId,
+    table::Result,
 };
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
-/// Everything that a run saw. It needs no other file to be reported.
+/// The most notices kept; past it, one more says that some were left out.
+const MAX_NOTICES: usize = 1_000;
+
+/// Everything that a run saw, in all of its time or in one segment. It needs nothing else to be
+/// reported.
 ///
 /// Every id in it is a row of its tables, every span is non-empty and lies within `rounds`,
 /// and no interval is zero.
@@ -14,7 +20,7 @@ use std::ops::Range;
 pub struct Profile {
     /// The machine and the settings.
     pub run: Run,
-    /// The time covered, in nanoseconds since the run began. Only a window starts after 0.
+    /// The time covered, in nanoseconds since the run began.
     pub time_ns: Range<u64>,
     /// The complete rounds that are covered.
     pub rounds: Range<u64>,
@@ -48,6 +54,25 @@ pub struct Profile {
     pub cut_short: bool,
 }
 
+/// How far a profile reaches.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Checkpoint {
+    pub time_ns: Range<u64>,
+    pub rounds: Range<u64>,
+    pub counts: Counts,
+}
+
+impl Checkpoint {
+    /// Takes in another part of the run.
+    pub fn extend(&mut self, other: &Self) {
+        let hull = |a: &Range<u64>, b: &Range<u64>| a.start.min(b.start)..a.end.max(b.end);
+        self.time_ns = hull(&self.time_ns, &other.time_ns);
+        self.rounds = hull(&self.rounds, &other.rounds);
+        self.counts = self.counts.combine(&other.counts, u64::saturating_add);
+    }
+}
+
 impl Profile {
     /// The length of the time covered.
     pub fn duration_ns(&self) -> u64 {
@@ -74,6 +99,49 @@ impl Profile {
     /// The process of a thread.
     pub fn process_of(&self, thread: ThreadId) -> &Process {
         &self.processes[self.threads[thread].process]
+    }
+
+    /// A copy of its run, time, counts and notices, with no rows.
+    pub fn totals(&self) -> Self {
+        let Checkpoint { time_ns, rounds, counts } = self.checkpoint();
+        let (run, notices) = (self.run.clone(), self.notices.clone());
+        Self { run, time_ns, rounds, counts, notices, ..Self::default() }
+    }
+
+    /// Takes in the time, the counts and the notices of another part of the run, and none of
+    /// its rows.
+    pub fn add_totals(&mut self, other: &Self) {
+        let mut totals = self.checkpoint();
+        totals.extend(&other.checkpoint());
+        Checkpoint { time_ns: self.time_ns, rounds: self.rounds, counts: self.counts } = totals;
+        other.notices.iter().for_each(|line| self.notice(line));
+    }
+
+    /// Adds a line for the reader of the report, unless it is already there.
+    pub fn notice(&mut self, line: &str) {
+        let is_full = self.notices.len() >= MAX_NOTICES;
+        let line = if is_full { "more notices were left out" } else { line };
+        if !self.notices.iter().any(|known| known == line) {
+            self.notices.push(line.to_owned());
+        }
+    }
+
+    pub(crate) fn checkpoint(&self) -> Checkpoint {
+        let (time_ns, rounds) = (self.time_ns.clone(), self.rounds.clone());
+        Checkpoint { time_ns, rounds, counts: self.counts.clone() }
+    }
+
+    /// Takes on a checkpoint from a file.
+    pub(crate) fn reach(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        let Checkpoint { time_ns, rounds, counts } = checkpoint;
+        if time_ns.start > time_ns.end || rounds.start > rounds.end {
+            return Err("a checkpoint ends before it starts");
+        }
+        if counts.timers.len() != self.run.timers() {
+            return Err("the counts do not match the probes");
+        }
+        (self.time_ns, self.rounds, self.counts) = (time_ns, rounds, counts);
+        Ok(())
     }
 
     /// Adds the waits that never ended, and cuts every span to the rounds that are covered.

@@ -1,10 +1,12 @@
 //! The settings of a run.
 
 use sample_vocabulary::Probe;
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// The machine, and what the run was asked to do.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Run {
     /// `FreeBSD` or `Linux`.
     pub os: String,
@@ -26,6 +28,10 @@ pub struct Run {
     pub stack_bytes: u32,
     /// Whether every process was sampled, rather than some.
     pub whole_system: bool,
+    /// The program that the run launched, without its arguments.
+    pub command: Option<String>,
+    /// How much of the past the run kept, if not all of it.
+    pub window_ns: Option<u64>,
 }
 
 impl Run {

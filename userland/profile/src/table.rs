@@ -6,6 +6,17 @@ use std::{
     ops::{Index, IndexMut},
 };
 
+/// The most rows that a file may give one table.
+pub(crate) const MAX_ROWS: usize = u32::MAX as usize / 2;
+
+/// A value from a file, or what is wrong with it.
+pub(crate) type Result<T> = std::result::Result<T, &'static str>;
+
+#[inline]
+pub(crate) fn narrow<T: TryFrom<u64>>(number: u64) -> Result<T> {
+    T::try_from(number).map_err(|_| "a number is too large")
+}
+
 /// The number of a row in a [`Table`].
 pub trait Id: Copy {
     /// The row's position, from 0.
@@ -17,6 +28,12 @@ pub trait Id: Copy {
     ///
     /// If `index` does not fit in 32 bits.
     fn from_index(index: usize) -> Self;
+
+    /// The row's number in a file: from 1, as 0 stands for none.
+    #[inline]
+    fn number(self) -> u64 {
+        self.index() as u64 + 1
+    }
 }
 
 macro_rules! ids {
@@ -98,6 +115,35 @@ impl<I: Id, T> Table<I, T> {
     pub(crate) fn push(&mut self, row: T) -> I {
         self.rows.push(row);
         I::from_index(self.rows.len() - 1)
+    }
+
+    /// The row that has this number in a file, or none for 0.
+    #[inline]
+    pub(crate) fn optional_id(&self, number: u64) -> Result<Option<I>> {
+        match number {
+            0 => Ok(None),
+            _ if number <= self.len() as u64 => Ok(Some(I::from_index(number as usize - 1))),
+            _ => Err("a reference leads past the end of its table"),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn id(&self, number: u64) -> Result<I> {
+        self.optional_id(number)?.ok_or("a reference is missing")
+    }
+
+    /// Adds a row from a file.
+    #[inline]
+    pub(crate) fn add(&mut self, row: T) -> Result<I> {
+        (self.len() < MAX_ROWS).then(|| self.push(row)).ok_or("a table has too many rows")
+    }
+
+    /// Replaces the row that has this number in a file, or adds it if it is the next.
+    pub(crate) fn set(&mut self, number: u64, row: T) -> Result<()> {
+        if number == self.len() as u64 + 1 {
+            return self.add(row).map(drop);
+        }
+        self.id(number).map(|id| self[id] = row)
     }
 }
 

@@ -51,7 +51,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let (mut recorder, kept) = gathered?;
     feed(&mut recorder, &kept, count);
-    let profile = recorder.finish();
+    let profile = recorder.profile();
     let depth = |call| std::iter::successors(call, |&call| profile.calls[call].caller).count();
     let frames: usize = profile.samples.iter().map(|it| depth(profile.stacks[it.stack].user)).sum();
     let cut = profile.stacks.rows().iter().filter(|stack| stack.truncation.is_some()).count();
@@ -60,7 +60,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn gather(config: &Config) -> Result<(Recorder, Vec<Kept>), sample_capture::Error> {
+fn gather(config: &Config) -> Result<(Recorder, Vec<Kept>), Box<dyn Error>> {
     let (mut source, mut kept) = (sample_capture::start(config)?, Vec::new());
     let mut keep = |event: Event<'_>| {
         if let Event::Running(running) = event
@@ -74,7 +74,7 @@ fn gather(config: &Config) -> Result<(Recorder, Vec<Kept>), sample_capture::Erro
         }
     };
     while source.poll(Duration::from_millis(50), &mut keep)? == Status::Running {}
-    Ok((Recorder::new(source.system(), config, Settings::default()), kept))
+    Ok((Recorder::new(source.system(), config, Settings::default())?.0, kept))
 }
 
 #[inline(never)]

@@ -1,6 +1,6 @@
 //! How well each timer kept its schedule.
 
-use sample_profile::Profile;
+use sample_profile::{Counts, Run};
 use std::{fmt, time::Duration};
 
 /// Lateness is kept to this many significant bits, which is within 2%.
@@ -62,11 +62,11 @@ impl Lateness {
     }
 }
 
-pub(crate) fn rates(profile: &Profile, lateness: &[Lateness]) -> Vec<Rate> {
-    let timers = (0..).zip(&profile.counts.timers).zip(lateness);
+pub(crate) fn rates(run: &Run, totals: &Counts, lateness: &[Lateness]) -> Vec<Rate> {
+    let timers = (0..).zip(&totals.timers).zip(lateness);
     let rates = timers.map(|((index, counts), lateness)| {
-        let probe = profile.run.probes.get(usize::from(index));
-        let asked_hz = 1e9 / profile.run.probe_interval_ns(index) as f64;
+        let probe = run.probes.get(usize::from(index));
+        let asked_hz = 1e9 / run.probe_interval_ns(index) as f64;
         let fired = counts.attempted.saturating_sub(counts.missed);
         let ns = |ns: u32| Duration::from_nanos(ns.into());
         Rate {

@@ -1,12 +1,14 @@
-//! Events in, a profile out.
+//! Events in, segments out.
 
 use crate::{
-    Rate, Settings,
     catalog::Catalog,
     kernel::KernelFrames,
     mapped::MappedImages,
-    rates::{self, Lateness},
-    user::{LiveProcess, Pieces, UserCode},
+    naming::{NamingProgress, NamingThread, Order},
+    outlet::{self, Outlet, Pieces},
+    rates::{self, Lateness, Rate},
+    settings::{Cutting, Naming, Settings},
+    user::{LiveProcess, StackCopy, UserCode},
 };
 use rustc_hash::FxHashMap;
 use sample_capture::{Config, Event, Process, ProcessKey, Snapshot, System, Target, User};
@@ -14,13 +16,14 @@ use sample_namer::{Debuginfod, Namers, Options};
 use sample_profile::{
     Builder, FrameId, Profile, Run, Sample, StackId, ThreadId, Truncation, nanoseconds,
 };
+use sample_symbols::Detail;
 use sample_unwind::{Thread, Unwinder};
-use std::time::UNIX_EPOCH;
+use std::{io, sync::mpsc, time::UNIX_EPOCH};
 
-/// How far a run goes between moves of its window.
-const WINDOW_STEP_NS: u64 = 1_000_000_000;
+/// The segments of a window are half as long as it is, but for this.
+const SHORTEST_SEGMENT_NS: u64 = 5_000_000_000;
 
-/// Builds the profile of one run. Each stack copy is unwound as it comes, and is not kept.
+/// Builds the segments of one run. Each stack copy is unwound as it comes, and is not kept.
 pub struct Recorder {
     catalog: Catalog,
     mapped: MappedImages,
@@ -31,13 +34,17 @@ pub struct Recorder {
     /// The image for the generated code of the last process with each pid, until it is named.
     generated: FxHashMap<u32, u64>,
     lateness: Vec<Lateness>,
-    window_ns: Option<u64>,
-    next_window_step_ns: u64,
+    cutting: Cutting,
+    segment_began_ns: u64,
+    outlet: Outlet,
+    orders: mpsc::Sender<Order>,
+    naming: NamingProgress,
 }
 
 impl Recorder {
-    /// Begins the profile of a run on `system` that was started with `config`.
-    pub fn new(system: &System, config: &Config, settings: Settings) -> Self {
+    /// Begins to record a run on `system` that was started with `config`. It fails only if there
+    /// can be no thread for the naming.
+    pub fn new(system: &System, config: &Config, settings: Settings) -> io::Result<(Self, Pieces)> {
         let run = Run {
             os: system.os.clone(),
             host: system.host.clone(),
@@ -49,13 +56,23 @@ impl Recorder {
             probes: config.probes.clone(),
             stack_bytes: config.stack_bytes,
             whole_system: config.target == Target::System,
+            command: settings.command,
+            window_ns: settings.cutting.window().map(nanoseconds),
         };
         let lateness = vec![Lateness::default(); run.timers()];
-        let (debug_dirs, debuginfod) =
-            (settings.debug_dirs.clone(), Debuginfod::from_environment());
+        let (debug_dirs, debuginfod) = (settings.debug_dirs, Debuginfod::from_environment());
         let files = Namers::new(Options { debug_dirs, debuginfod, ..Options::default() });
-        let mut catalog = Catalog::new(Builder::new(run), files, &settings);
-        Self {
+        let ((outlet, pieces), naming) = (outlet::channel(), NamingProgress::default());
+        let thread = NamingThread {
+            files: files.clone(),
+            detail: if settings.naming == Naming::Lines { Detail::Lines } else { Detail::Names },
+            name_early: settings.name_early,
+            outlet: outlet.clone(),
+            progress: naming.clone(),
+            notices: Default::default(),
+        };
+        let mut catalog = Catalog::new(Builder::new(run), files, settings.naming != Naming::None);
+        let recorder = Self {
             kernel: KernelFrames::new(system, &mut catalog),
             catalog,
             mapped: MappedImages::default(),
@@ -64,9 +81,13 @@ impl Recorder {
             next_code_id: 0,
             generated: FxHashMap::default(),
             lateness,
-            window_ns: settings.window.map(nanoseconds),
-            next_window_step_ns: 0,
-        }
+            cutting: settings.cutting,
+            segment_began_ns: 0,
+            outlet,
+            orders: thread.spawn()?,
+            naming,
+        };
+        Ok((recorder, pieces))
     }
 
     /// Takes in the run's next event.
@@ -108,58 +129,74 @@ impl Recorder {
         }
     }
 
-    /// Moves the window on, takes in names and frees what is no longer needed. Call it a few
-    /// times a second.
+    /// Frees what is no longer needed. Call it a few times a second.
     pub fn upkeep(&mut self) {
         self.catalog.files.let_go();
         let in_use = self.processes.values().flat_map(|it| it.images.iter().flatten().copied());
         if self.mapped.retire_unused(self.profile().time_ns.end, in_use, &mut self.catalog) {
             self.unwinder.forget();
         }
-        self.catalog.upkeep();
         self.generated.retain(|_, serial| self.catalog.has(*serial));
+    }
 
-        let now = self.profile().time_ns.end;
-        if let Some(window_ns) = self.window_ns.filter(|_| now >= self.next_window_step_ns) {
-            self.next_window_step_ns = now.saturating_add(WINDOW_STEP_NS);
-            if self.builder().keep_last(window_ns) {
-                self.catalog.find_rows_again();
-                self.unwinder.forget();
-                self.kernel.forget();
-            }
+    /// Sends out what is new as a piece, and ends the segment if that is due. Call it once a
+    /// second.
+    pub fn deliver(&mut self) {
+        let age_ns = self.profile().time_ns.end - self.segment_began_ns;
+        let is_old = |window| age_ns >= (nanoseconds(window) / 2).max(SHORTEST_SEGMENT_NS);
+        let is_ripe = self.cutting != Cutting::Never && self.catalog.builder.is_ripe();
+        self.send(is_ripe || self.cutting.window().is_some_and(is_old), None);
+    }
+
+    /// Ends the segment, so that its final names are sought now. Its last samples carry `reason`.
+    pub fn cut(&mut self, reason: String) {
+        self.send(true, Some(reason));
+    }
+
+    /// Ends the last segment. The naming goes on until the pieces end.
+    pub fn finish(mut self) {
+        self.cut("the run ended".into());
+    }
+
+    fn send(&mut self, ends_segment: bool, reason: Option<String>) {
+        for warning in self.catalog.files.take_warnings() {
+            self.catalog.file_notice(warning);
+        }
+        let (order, builder) = (self.catalog.order(ends_segment), self.builder());
+        let piece = if ends_segment { builder.next_segment() } else { builder.piece() };
+        // A place must be out before its name. With nobody to take them, neither matters.
+        self.outlet.send(piece.wanted_for(reason));
+        let _ = self.orders.send(order);
+        if ends_segment {
+            self.segment_began_ns = self.profile().time_ns.end;
+            self.unwinder.forget();
+            self.kernel.forget();
         }
     }
 
-    /// The profile so far, for a [`CaptureFile`](sample_profile::CaptureFile) to take from.
+    /// The segment so far.
     pub fn builder(&mut self) -> &mut Builder {
         &mut self.catalog.builder
     }
 
-    /// The profile so far. Its frames may still lack their names.
+    /// The segment so far, without names, and without the samples that have been sent out.
     pub fn profile(&self) -> &Profile {
         self.catalog.builder.profile()
     }
 
+    /// About how many bytes of pieces have been sent out and not yet taken.
+    pub fn backlog(&self) -> usize {
+        self.outlet.backlog()
+    }
+
+    /// A view of the naming, which outlasts the recorder.
+    pub fn naming(&self) -> NamingProgress {
+        self.naming.clone()
+    }
+
     /// How well each timer has kept its schedule.
     pub fn rates(&self) -> Vec<Rate> {
-        rates::rates(self.profile(), &self.lateness)
-    }
-
-    /// Names every frame so far, in the detail that the settings ask for.
-    pub fn name_all(&mut self) {
-        self.catalog.name_all();
-    }
-
-    /// A named copy of the last [`Settings::window`] of the run, or of all of it.
-    pub fn window(&mut self) -> Profile {
-        self.name_all();
-        self.catalog.builder.window(self.window_ns.unwrap_or(u64::MAX))
-    }
-
-    /// The named profile.
-    pub fn finish(mut self) -> Profile {
-        self.name_all();
-        self.catalog.builder.finish()
+        rates::rates(&self.profile().run, self.catalog.builder.totals(), &self.lateness)
     }
 
     fn process(&mut self, process: &Process) {
@@ -209,7 +246,7 @@ impl Recorder {
                 let thread = Thread::new(state.isa, state.registers, state.in_syscall)
                     .with_frame_chain(state.frame_chain);
                 let mut code = UserCode { id, space, process, mapped, catalog };
-                let (frames, end) = unwinder.unwind(thread, &Pieces(state), &mut code);
+                let (frames, end) = unwinder.unwind(thread, &StackCopy(state), &mut code);
                 if let Some(serial) = process.generated.filter(|_| !had_generated) {
                     self.generated.insert(process.pid, serial);
                 }

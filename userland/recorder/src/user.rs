@@ -147,9 +147,9 @@ impl Code for UserCode<'_> {
 }
 
 /// The pieces of a snapshot's stack.
-pub struct Pieces<'a>(pub &'a UserState<'a>);
+pub struct StackCopy<'a>(pub &'a UserState<'a>);
 
-impl Stack for Pieces<'_> {
+impl Stack for StackCopy<'_> {
     fn piece(&self, address: u64) -> Option<(u64, &[u8])> {
         let below = self.0.stack.partition_point(|piece| piece.address <= address);
         self.0.stack[..below].last().map(|piece| (piece.address, piece.bytes))

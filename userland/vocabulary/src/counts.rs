@@ -19,6 +19,24 @@ impl Counts {
     pub fn new(timers: Vec<TimerCounts>, sweep: SweepCounts, dropped_events: u64) -> Self {
         Self { timers, sweep, dropped_events }
     }
+
+    /// Each count with its like in `other`: to add up parts of a run, or to take one out.
+    pub fn combine(&self, other: &Self, with: fn(u64, u64) -> u64) -> Self {
+        macro_rules! each {
+            ($kind:ident, $a:expr, $b:expr, $($field:ident)*) => {
+                $kind { $($field: with($a.$field, $b.$field)),* }
+            };
+        }
+        let timers = self.timers.iter().enumerate().map(|(index, timer)| {
+            let other = other.timers.get(index).copied().unwrap_or_default();
+            each!(TimerCounts, timer, other, attempted kept other dropped missed)
+        });
+        Self {
+            timers: timers.collect(),
+            sweep: each!(SweepCounts, self.sweep, other.sweep, rounds missed_rounds attempted kept dropped),
+            dropped_events: with(self.dropped_events, other.dropped_events),
+        }
+    }
 }
 
 /// A timer's slots on all its CPUs. `attempted` is the sum of the rest.

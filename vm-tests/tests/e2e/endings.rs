@@ -32,7 +32,7 @@ fn ctrl_c_ends_a_command_and_still_gives_its_report() {
     let run = case.spawn_sample(&["-S", "--", &fixture!("chain"), "sleep"]).ready();
     sleep(Duration::from_millis(500));
     run.signal_group(libc::SIGINT);
-    let report = Report::parse(&run.finish().succeeds().stdout);
+    let report = Report::parse(&run.finish().exits_with(128 + libc::SIGINT).stdout);
     let threads = report.processes.iter().flat_map(|process| &process.threads);
     assert!(threads.map(|thread| thread.count(&CALLS)).sum::<u64>() >= 10, "{}", report.text);
 }
@@ -69,11 +69,14 @@ fn a_closed_pipe_is_quiet_and_spoils_no_file() {
 }
 
 #[test]
-fn a_command_that_fails_or_is_killed_still_has_its_profile() {
+fn a_command_that_fails_or_is_killed_passes_on_its_status_and_still_has_its_profile() {
     let hot = fixture!("hot-old");
     let case = Case::new();
-    for ending in ["exit 1", "kill -9 $$"] {
-        let recording = case.record(&["--", "sh", "-c", &format!("{hot} for 200; {ending}")]);
+    for (ending, code) in [("exit 3", 3), ("kill -9 $$", 128 + 9)] {
+        let (path, script) = (case.path("failed.sample"), format!("{hot} for 200; {ending}"));
+        case.sample(&["--", "sh", "-c", ending]).exits_with(code);
+        let output = case.sample(&["record", "-o", &path, "--", "sh", "-c", &script]);
+        let recording = Recording { path, output: output.exits_with(code) };
         let stacks = recording.stacks();
         assert!(stacks.count(|stack| stack.has(&["old_hot"])) >= 5, "{stacks}");
         recording.output.assert_says("sh");

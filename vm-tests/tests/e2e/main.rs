@@ -3,6 +3,7 @@
 mod blockers;
 mod chain;
 mod command_line;
+mod commands;
 mod counts;
 mod debug_files;
 mod endings;
@@ -13,5 +14,6 @@ mod freebsd;
 mod linux;
 mod mappings;
 mod names;
+mod outputs;
 mod probes;
 mod unwinding;

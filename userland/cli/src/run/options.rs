@@ -3,7 +3,9 @@
 use crate::exit;
 use clap::ValueHint;
 use sample_capture::{Config, MAX_INTERVAL, Probe};
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use sample_recorder::Settings;
+use sample_session::{Plan, Targets};
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -54,8 +56,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// The run's settings, all but its target. `default_count` holds without `-n` or a command.
-    pub fn config(&self, default_count: Option<u64>) -> anyhow::Result<Config> {
+    /// The run's plan. `default_count` holds without `-n` or a command.
+    pub fn plan(&self, default_count: Option<u64>) -> anyhow::Result<Plan> {
         let limits = sample_capture::limits();
         for probe in &self.probes {
             probe.check(limits).map_err(exit::usage)?;
@@ -72,17 +74,30 @@ impl Options {
                 shortest.as_nanos() as f64 / 1e6,
             )));
         }
-        Ok(Config {
+        let config = Config {
             interval: self.interval,
             rounds: self.count.or(default_count.filter(|_| self.program.is_empty())),
             probes: self.probes.clone(),
             stack_bytes: self.stack_bytes,
             ..Config::default()
-        })
+        };
+        let names = [&self.names[..], &self.more_names].concat();
+        let targets = Targets { pids: self.pids.clone(), names, awaited: self.wait.clone() };
+        let settings = Settings { debug_dirs: self.debug_dirs.clone(), ..Settings::default() };
+        Ok(Plan { config, targets, settings, stall: None })
+    }
+
+    /// The files that the command may be or name.
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        let search = env::var_os("PATH").unwrap_or_default();
+        let found = self.program.first().and_then(|name| {
+            env::split_paths(&search).map(|folder| folder.join(name)).find(|path| path.is_file())
+        });
+        self.program.iter().map(PathBuf::from).chain(found).collect()
     }
 }
 
-fn count(text: &str) -> Result<u64, &'static str> {
+pub fn count(text: &str) -> Result<u64, &'static str> {
     text.parse().ok().filter(|&count| count > 0).ok_or("write a whole number above zero")
 }
 

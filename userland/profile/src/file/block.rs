@@ -1,19 +1,20 @@
 //! The file's header, and the framing, checksums and compression of its blocks.
 
-use super::{Error, FORMAT_VERSION};
-use flate2::{Compress, Compression, Crc, Decompress, FlushCompress, FlushDecompress, Status};
-use std::io::{self, Read, Write};
+use super::error::{Error, FORMAT_VERSION};
+use crate::table;
+use flate2::{Crc, Decompress, FlushDecompress};
+use std::io::{self, Read, Seek, SeekFrom};
 
 const MAGIC: &[u8; 8] = b"\x89SAMPLE\n";
 /// The size of the file's header, and of each block's: twelve bytes and their checksum.
 const HEADER: usize = 16;
 /// The largest block, before compression.
-const MAX_BLOCK: usize = 16 << 20;
+pub(super) const MAX_BLOCK: usize = 1 << 30;
 /// The most that a block may shrink. A writer pads it to keep to this, so that a reader's time
 /// and memory are bounded by the size of the file.
-const MAX_RATIO: usize = 16;
-/// Higher levels cost the recorder several times as much for each sample.
-const LEVEL: u32 = 1;
+pub(super) const MAX_RATIO: usize = 32;
+/// More zeros than this are not the end of a file that lost its power.
+const MAX_ZEROS: usize = 32 << 20;
 
 fn checksum(parts: &[&[u8]]) -> [u8; 4] {
     let mut crc = Crc::new();
@@ -25,48 +26,29 @@ fn word(header: &[u8], index: usize) -> u32 {
     u32::from_le_bytes(std::array::from_fn(|byte| header[4 * index + byte]))
 }
 
-#[derive(Debug)]
-pub(super) struct BlockWriter<W> {
-    pub out: W,
-    compressor: Compress,
-    blocks: u32,
+pub(super) fn file_header() -> Vec<u8> {
+    let version = FORMAT_VERSION.to_le_bytes();
+    [&MAGIC[..], &version, &checksum(&[MAGIC, &version])].concat()
 }
 
-impl<W: Write> BlockWriter<W> {
-    pub fn new(out: W) -> Self {
-        Self { out, compressor: Compress::new(Compression::new(LEVEL), false), blocks: 0 }
-    }
+pub(super) struct Block {
+    pub stored: Vec<u8>,
+    pub raw_len: usize,
+}
 
-    pub fn write(&mut self, raw: &[u8]) -> io::Result<()> {
-        if raw.len() > MAX_BLOCK {
-            return Err(io::Error::other("a record is too large for a capture file"));
-        }
-        let mut stored = Vec::with_capacity(raw.len() + raw.len() / 8 + 256);
-        self.compressor.reset();
-        if self.compressor.compress_vec(raw, &mut stored, FlushCompress::Finish)?
-            != Status::StreamEnd
-        {
-            return Err(io::Error::other("a block grew when it was compressed"));
-        }
-        stored.resize(stored.len().max(raw.len().div_ceil(MAX_RATIO)), 0);
-
-        let mut bytes = Vec::with_capacity(2 * HEADER + stored.len());
-        if self.blocks == 0 {
-            let version = FORMAT_VERSION.to_le_bytes();
-            bytes.extend(MAGIC.iter().chain(&version).chain(&checksum(&[MAGIC, &version])));
-        }
-        let lengths = [stored.len(), raw.len()].map(|length| (length as u32).to_le_bytes());
-        let fields = [lengths[0], lengths[1], checksum(&[&stored])].concat();
-        bytes.extend(fields.iter().chain(&checksum(&[&fields, &self.blocks.to_le_bytes()])));
-        bytes.extend(stored);
-        self.blocks = self.blocks.wrapping_add(1);
-        self.out.write_all(&bytes)
+impl Block {
+    /// Its header and its bytes, as they stand at `offset` in the file.
+    pub fn framed(&self, offset: u64) -> Vec<u8> {
+        let lengths = [self.stored.len(), self.raw_len].map(|it| (it as u32).to_le_bytes());
+        let fields = [lengths[0], lengths[1], checksum(&[&self.stored])].concat();
+        let check = checksum(&[&fields, &(offset as u32).to_le_bytes()]);
+        [&fields[..], &check, &self.stored].concat()
     }
 }
 
 pub(super) struct BlockReader<R> {
     input: R,
-    decompressor: Decompress,
+    pub version: u32,
     blocks: u32,
     /// Where the last block that was asked for begins.
     offset: u64,
@@ -76,8 +58,7 @@ pub(super) struct BlockReader<R> {
 impl<R: Read> BlockReader<R> {
     /// Checks the file's header.
     pub fn new(input: R) -> Result<Self, Error> {
-        let mut reader =
-            Self { input, decompressor: Decompress::new(false), blocks: 0, offset: 0, consumed: 0 };
+        let mut reader = Self { input, version: 0, blocks: 0, offset: 0, consumed: 0 };
         let header = reader.take(HEADER)?;
         if !header.iter().zip(MAGIC).all(|(found, wanted)| found == wanted) {
             return Err(
@@ -93,24 +74,24 @@ impl<R: Read> BlockReader<R> {
             version if version > FORMAT_VERSION && (is_intact || version < 256) => {
                 Err(Error::Newer(version))
             }
-            FORMAT_VERSION if is_intact => Ok(reader),
+            version @ 1.. if is_intact => Ok(Self { version, ..reader }),
             _ => Err(reader.damaged("the header's checksum is wrong")),
         }
     }
 
     /// The next block, or `None` if the file ends before that block does.
-    pub fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
+    pub fn next(&mut self) -> Result<Option<Block>, Error> {
         self.offset = self.consumed;
         let header = self.take(HEADER)?;
-        // After a power cut, a file system can show zeros where the last writes should be.
-        if header.len() < HEADER || (header == [0; HEADER] && self.only_zeros_follow()?) {
+        if header.len() < HEADER {
             return Ok(None);
         }
-        if header[12..] != checksum(&[&header[..12], &self.blocks.to_le_bytes()]) {
-            return Err(self.damaged("a block's header has the wrong checksum"));
+        let place = if self.version == 1 { self.blocks } else { self.offset as u32 };
+        if header[12..] != checksum(&[&header[..12], &place.to_le_bytes()]) {
+            return self.cut_or_damaged(&header, "a block's header has the wrong checksum");
         }
         let (stored_len, raw_len) = (word(&header, 0) as usize, word(&header, 1) as usize);
-        if raw_len > MAX_BLOCK || stored_len > 2 * MAX_BLOCK || raw_len > stored_len * MAX_RATIO {
+        if raw_len > MAX_BLOCK || raw_len > stored_len * MAX_RATIO {
             return Err(self.damaged("a block is larger than the format allows"));
         }
         let stored = self.take(stored_len)?;
@@ -118,16 +99,15 @@ impl<R: Read> BlockReader<R> {
             return Ok(None);
         }
         if header[8..12] != checksum(&[&stored]) {
-            return Err(self.damaged("a block has the wrong checksum"));
-        }
-        let mut raw = Vec::with_capacity(raw_len + 1);
-        self.decompressor.reset(false);
-        let status = self.decompressor.decompress_vec(&stored, &mut raw, FlushDecompress::Finish);
-        if !matches!(status, Ok(Status::StreamEnd)) || raw.len() != raw_len {
-            return Err(self.damaged("a block does not decompress"));
+            return self.cut_or_damaged(&stored, "a block has the wrong checksum");
         }
         self.blocks = self.blocks.wrapping_add(1);
-        Ok(Some(raw))
+        Ok(Some(Block { stored, raw_len }))
+    }
+
+    /// Where the next block begins.
+    pub fn position(&self) -> u64 {
+        self.consumed
     }
 
     /// Refuses bytes after the last block.
@@ -143,17 +123,55 @@ impl<R: Read> BlockReader<R> {
         Error::Damaged { offset: self.offset, reason }
     }
 
-    fn only_zeros_follow(&mut self) -> io::Result<bool> {
-        let rest = self.take(2 * MAX_BLOCK)?;
-        Ok(rest.len() < 2 * MAX_BLOCK && rest.iter().all(|&byte| byte == 0))
+    /// After a power cut, a file system can show zeros where the last writes should be. They can
+    /// begin anywhere in a block.
+    fn cut_or_damaged(&mut self, bad: &[u8], reason: &'static str) -> Result<Option<Block>, Error> {
+        let only_zeros = |rest: Vec<u8>| rest.len() < MAX_ZEROS && rest.iter().all(|&it| it == 0);
+        match bad.last() == Some(&0) && only_zeros(self.take(MAX_ZEROS)?) {
+            true => Ok(None),
+            false => Err(self.damaged(reason)),
+        }
     }
 
     /// Reads `length` bytes, or all that are left.
-    fn take(&mut self, length: usize) -> io::Result<Vec<u8>> {
+    pub fn take(&mut self, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(length.min(1 << 20));
         self.input.by_ref().take(length as u64).read_to_end(&mut bytes)?;
         self.consumed += bytes.len() as u64;
         Ok(bytes)
+    }
+}
+
+impl<R: Seek> BlockReader<R> {
+    pub fn seek(&mut self, to: SeekFrom) -> io::Result<()> {
+        self.input.seek(to).map(|position| self.consumed = position)
+    }
+}
+
+pub(super) struct Inflater(Decompress);
+
+impl Default for Inflater {
+    fn default() -> Self {
+        Self(Decompress::new(false))
+    }
+}
+
+impl Inflater {
+    /// With `goes_on`, the bytes continue the stream of the last call.
+    pub fn inflate(
+        &mut self,
+        bytes: &[u8],
+        length: usize,
+        goes_on: bool,
+    ) -> table::Result<Vec<u8>> {
+        if !goes_on {
+            self.0.reset(false);
+        }
+        let mut raw = Vec::with_capacity(length + 1);
+        match self.0.decompress_vec(bytes, &mut raw, FlushDecompress::Sync) {
+            Ok(_) if raw.len() == length => Ok(raw),
+            _ => Err("a block does not decompress"),
+        }
     }
 }
 

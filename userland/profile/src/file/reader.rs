@@ -1,155 +1,205 @@
-//! Reading a capture file.
+//! Reading a capture file, or the segments of it that some time needs.
 
 use super::{
-    Error,
-    block::BlockReader,
-    decode::Rows,
-    tag,
-    wire::{self, Decoder, id},
+    block::{Block, BlockReader, Inflater},
+    error::Error,
+    time_index::{END_MARK, INDEX_BLOCK, TimeIndex},
+    v1,
 };
-use crate::{Id, MAX_DEPTH, Profile, Span, ThreadId};
-use rustc_hash::FxHashMap;
-use std::{fs::File, io::Read, path::Path};
+use crate::{Assembler, Joiner, Piece, Profile, Run, profile::Checkpoint, table};
+use serde::de::DeserializeOwned;
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    ops::Range,
+    path::Path,
+};
 
-/// Reads the capture file at `path`.
-pub fn open(path: &Path) -> Result<Profile, Error> {
-    read(File::open(path)?)
+/// The offset of the index, and the mark after it.
+const TRAILER: usize = 8 + END_MARK.len();
+/// How deeply the values of a block may nest.
+const MAX_NESTING: usize = 32;
+
+/// Reads the capture file at `path`. It may leave out the rows that lie outside `time_ns`, and
+/// reads little else if the file is complete. The time and the counts are those of the whole run.
+pub fn open(path: &Path, time_ns: Range<u64>) -> Result<Profile, Error> {
+    let file = File::open(path)?;
+    let can_seek = file.metadata()?.is_file();
+    let mut blocks = BlockReader::new(file)?;
+    if can_seek && blocks.version > 1 && time_ns != (0..u64::MAX) {
+        let first = SeekFrom::Start(blocks.position());
+        match find_index(&mut blocks) {
+            Some(index) => return read_indexed(blocks, index, time_ns),
+            None => blocks.seek(first)?,
+        }
+    }
+    read_through(blocks, time_ns)
 }
 
 /// Reads a capture file. One that ends early gives its whole seconds, with
 /// [`Profile::cut_short`] set. Time and memory are bounded by the size of the input.
 pub fn read(input: impl Read) -> Result<Profile, Error> {
+    read_through(BlockReader::new(input)?, 0..u64::MAX)
+}
+
+/// Reads only what a capture file says of its run. Version 1 is not looked into.
+pub fn read_run(input: impl Read) -> Result<Option<Run>, Error> {
     let mut blocks = BlockReader::new(input)?;
-    let mut state = State::default();
+    let Some(block) = blocks.next()?.filter(|_| blocks.version > 1) else { return Ok(None) };
+    let piece = Unpacker::default().unpack::<Piece>(&block);
+    Ok(piece.map_err(|reason| blocks.damaged(reason))?.run)
+}
+
+/// Reads the contents of blocks, end to end. It lets a fuzzer past the checksums.
+#[doc(hidden)]
+pub fn read_pieces(mut bytes: &[u8]) -> Result<Profile, Error> {
+    let (mut segments, mut number) = (Segments::new(0..u64::MAX), 0);
+    let damaged = |reason| Error::Damaged { offset: 0, reason };
+    while !bytes.is_empty() {
+        let mut decoder = rmp_serde::Deserializer::new(&mut bytes);
+        decoder.set_max_depth(MAX_NESTING);
+        let mut piece: Piece =
+            serde::Deserialize::deserialize(&mut decoder).map_err(|_| damaged(SENSELESS))?;
+        (piece.segment, number) = (number, number + u32::from(piece.is_last));
+        segments.add(&piece).map_err(damaged)?;
+    }
+    segments.finish(None).map_err(damaged)?.ok_or(Error::Empty)
+}
+
+fn read_through(mut blocks: BlockReader<impl Read>, time_ns: Range<u64>) -> Result<Profile, Error> {
+    if blocks.version == 1 {
+        return v1::read(blocks);
+    }
+    let (mut segments, mut unpacker) = (Segments::new(time_ns), Unpacker::default());
+    let mut cut_short = true;
     while let Some(block) = blocks.next()? {
-        state.sections(&block).map_err(|reason| blocks.damaged(reason))?;
-        if state.has_ended {
+        if segment_of(&block) == INDEX_BLOCK {
             blocks.expect_end()?;
+            cut_short = false;
             break;
         }
+        segments.add_block(&block, &mut unpacker).map_err(|reason| blocks.damaged(reason))?;
     }
-    state.finish()
+    let profile = segments.finish(None).map_err(|reason| blocks.damaged(reason))?;
+    Ok(Profile { cut_short, ..profile.ok_or(Error::Empty)? })
 }
 
-/// Reads the contents of one block. It lets a fuzzer past the checksums.
-#[doc(hidden)]
-pub fn read_sections(bytes: &[u8]) -> Result<Profile, Error> {
-    let mut state = State::default();
-    state.sections(bytes).map_err(|reason| Error::Damaged { offset: 0, reason })?;
-    state.finish()
+/// Whatever is wrong with the end of a file is left for a reading from its start to tell.
+fn find_index(blocks: &mut BlockReader<impl Read + Seek>) -> Option<TimeIndex> {
+    blocks.seek(SeekFrom::End(-(TRAILER as i64))).ok()?;
+    let offset = blocks.take(TRAILER).ok()?.strip_suffix(END_MARK)?.try_into().ok()?;
+    blocks.seek(SeekFrom::Start(u64::from_le_bytes(offset))).ok()?;
+    let mut block = blocks.next().ok()?.filter(|block| segment_of(block) == INDEX_BLOCK)?;
+    block.stored.truncate(block.stored.len().checked_sub(TRAILER)?);
+    Unpacker::default().unpack(&block).ok()
 }
+
+fn read_indexed(
+    mut blocks: BlockReader<impl Read + Seek>,
+    index: TimeIndex,
+    time_ns: Range<u64>,
+) -> Result<Profile, Error> {
+    let mut wanted = Vec::from_iter(index.segments.iter().filter(|it| meet(&it.time_ns, &time_ns)));
+    // Any segment can tell of the run.
+    wanted.extend(index.segments.first().filter(|_| wanted.is_empty()));
+    let (Some(first), Some(last)) = (wanted.first(), wanted.last()) else {
+        return Err(Error::Empty);
+    };
+    let (mut segments, mut unpacker) = (Segments::new(time_ns), Unpacker::default());
+    blocks.seek(SeekFrom::Start(first.bytes.start))?;
+    while blocks.position() < last.bytes.end {
+        let block = blocks.next()?.ok_or_else(|| blocks.damaged("a block is missing"))?;
+        if (first.segment..=last.segment).contains(&segment_of(&block)) {
+            segments.add_block(&block, &mut unpacker).map_err(|reason| blocks.damaged(reason))?;
+        } else {
+            unpacker.last_segment = None;
+        }
+    }
+    segments
+        .finish(Some(index.totals))
+        .map_err(|reason| blocks.damaged(reason))?
+        .ok_or(Error::Empty)
+}
+
+fn meet(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+fn segment_of(block: &Block) -> u32 {
+    block.stored.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes))
+}
+
+const SENSELESS: &str = "a block's contents make no sense";
 
 #[derive(Default)]
-struct State {
-    profile: Profile,
-    /// The number of frames in each call's chain.
-    depths: Vec<u16>,
-    open: FxHashMap<ThreadId, Span>,
-    /// Spans since the last checkpoint, and whether each has ended.
-    pending: Vec<(Span, bool)>,
-    /// The number of samples at the last checkpoint, once there has been one.
-    confirmed_samples: Option<usize>,
-    has_run: bool,
-    has_ended: bool,
+struct Unpacker {
+    inflater: Inflater,
+    last_segment: Option<u32>,
 }
 
-impl State {
-    fn sections(&mut self, block: &[u8]) -> wire::Result<()> {
-        let mut block = Decoder::new(block);
-        while !block.is_empty() {
-            let (tag, mut rows) = (block.number()?, Rows::new(block.blob()?));
-            if self.has_ended || self.has_run == (tag == tag::RUN) {
-                return Err("the sections are out of order");
-            }
-            self.has_ended = tag == tag::END;
-            while !rows.input.is_empty() && self.row(tag, &mut rows)? {}
+impl Unpacker {
+    fn unpack<T: DeserializeOwned>(&mut self, block: &Block) -> table::Result<T> {
+        let segment = segment_of(block);
+        let goes_on = self.last_segment.replace(segment) == Some(segment);
+        let bytes = block.stored.get(size_of_val(&segment)..).unwrap_or_default();
+        let raw = self.inflater.inflate(bytes, block.raw_len, goes_on)?;
+        let mut decoder = rmp_serde::Deserializer::from_read_ref(&raw);
+        decoder.set_max_depth(MAX_NESTING);
+        T::deserialize(&mut decoder).map_err(|_| SENSELESS)
+    }
+}
+
+/// Joins the segments that meet a range of time, and adds up the totals of all.
+struct Segments {
+    time_ns: Range<u64>,
+    assembler: Assembler,
+    joiner: Joiner,
+    /// A profile without rows.
+    totals: Option<Profile>,
+}
+
+impl Segments {
+    fn new(time_ns: Range<u64>) -> Self {
+        Self { time_ns, assembler: Assembler::default(), joiner: Joiner::default(), totals: None }
+    }
+
+    fn add_block(&mut self, block: &Block, unpacker: &mut Unpacker) -> table::Result<()> {
+        let mut piece: Piece = unpacker.unpack(block)?;
+        piece.segment = segment_of(block);
+        self.add(&piece)
+    }
+
+    fn add(&mut self, piece: &Piece) -> table::Result<()> {
+        self.assembler.add(piece)?.map_or(Ok(()), |segment| self.join(segment))
+    }
+
+    fn join(&mut self, mut segment: Profile) -> table::Result<()> {
+        match &mut self.totals {
+            None => self.totals = Some(segment.totals()),
+            Some(totals) if totals.run == segment.run => totals.add_totals(&segment),
+            Some(_) => return Err("its segments are of different runs"),
+        }
+        if self.time_ns == (0..u64::MAX) {
+            self.joiner.add(segment);
+        } else if meet(&segment.time_ns, &self.time_ns) {
+            segment.samples.retain(|sample| self.time_ns.contains(&sample.time_ns));
+            segment.samples.shrink_to_fit();
+            self.joiner.add(segment);
         }
         Ok(())
     }
 
-    /// Reads one row, and says whether to read more. What follows the one row of a run or a
-    /// checkpoint is left for later releases to define.
-    fn row(&mut self, tag: u64, rows: &mut Rows<'_>) -> wire::Result<bool> {
-        let profile = &mut self.profile;
-        macro_rules! add {
-            ($table:ident, $row:expr) => {{
-                let row = $row?;
-                if profile.$table.len() >= u32::MAX as usize / 2 {
-                    return Err("a table has too many rows");
-                }
-                profile.$table.push(row);
-            }};
+    /// `of_run` is the totals of the run, if not every segment has been read.
+    fn finish(mut self, of_run: Option<Checkpoint>) -> table::Result<Option<Profile>> {
+        for (_, segment) in std::mem::take(&mut self.assembler).unfinished() {
+            self.join(segment)?;
         }
-        macro_rules! change {
-            ($table:ident, $row:expr) => {{
-                let changed = id(&profile.$table, rows.input.delta(7)?)?;
-                profile.$table[changed] = $row?;
-            }};
-        }
-        match tag {
-            tag::NAMES => add!(names, rows.input.string().map(String::into_boxed_str)),
-            tag::IMAGES => add!(images, rows.image()),
-            tag::LOCATIONS => add!(locations, rows.location(profile)),
-            tag::FRAMES => add!(frames, rows.frame(profile)),
-            tag::CALLS => {
-                let call = rows.call(profile)?;
-                let depth = call.caller.map_or(0, |caller| self.depths[caller.index()]) + 1;
-                add!(
-                    calls,
-                    (usize::from(depth) <= MAX_DEPTH).then_some(call).ok_or("a stack is too deep")
-                );
-                self.depths.push(depth);
-            }
-            tag::STACKS => add!(stacks, rows.stack(profile)),
-            tag::PROCESSES => add!(processes, rows.process(profile)),
-            tag::THREADS => add!(threads, rows.thread(profile)),
-            tag::WAITS => add!(waits, rows.wait()),
-            tag::NOTICES => add!(notices, rows.input.string()),
-            tag::CHANGED_IMAGES => change!(images, rows.image()),
-            tag::NAMED_LOCATIONS => {
-                let named = id(&profile.locations, rows.input.delta(7)?)?;
-                let naming = rows.naming(profile, profile.locations[named].offset)?;
-                let location = &mut profile.locations[named];
-                (location.function, location.source) = naming;
-            }
-            tag::CHANGED_PROCESSES => change!(processes, rows.process(profile)),
-            tag::CHANGED_THREADS => change!(threads, rows.thread(profile)),
-            tag::SAMPLES => add!(samples, rows.sample(profile)),
-            tag::ENDED_SPANS => self.pending.push((rows.ended_span(profile)?, true)),
-            tag::OPEN_SPANS => self.pending.push((rows.open_span(profile)?, false)),
-            tag::RUN => {
-                (profile.run, self.has_run) = (rows.run()?, true);
-                return Ok(false);
-            }
-            tag::CHECKPOINT => return self.checkpoint(rows).map(|()| false),
-            _ => return Ok(false),
-        }
-        Ok(true)
-    }
-
-    fn checkpoint(&mut self, rows: &mut Rows<'_>) -> wire::Result<()> {
-        let (checkpoint, profile) = (rows.checkpoint()?, &mut self.profile);
-        if checkpoint.counts.timers.len() != profile.run.timers() {
-            return Err("the counts do not match the probes");
-        }
-        (profile.time_ns, profile.rounds) = (checkpoint.time_ns, checkpoint.rounds);
-        profile.counts = checkpoint.counts;
-        for (span, has_ended) in self.pending.drain(..) {
-            if has_ended {
-                self.open.remove(&span.thread);
-                profile.spans.push(span);
-            } else {
-                self.open.insert(span.thread, span);
-            }
-        }
-        self.confirmed_samples = Some(profile.samples.len());
-        Ok(())
-    }
-
-    fn finish(mut self) -> Result<Profile, Error> {
-        self.profile.samples.truncate(self.confirmed_samples.ok_or(Error::Empty)?);
-        self.profile.close(self.open.into_values());
-        self.profile.cut_short = !self.has_ended;
-        Ok(self.profile)
+        let Some(totals) = self.totals else { return Ok(None) };
+        let mut reach = of_run.unwrap_or_else(|| totals.checkpoint());
+        let mut profile = self.joiner.finish().unwrap_or(totals);
+        // An index that understates the run must not leave a span outside it.
+        reach.rounds =
+            reach.rounds.start.min(profile.rounds.start)..reach.rounds.end.max(profile.rounds.end);
+        profile.reach(reach).map(|()| Some(profile))
     }
 }

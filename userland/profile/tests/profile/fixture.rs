@@ -1,8 +1,10 @@
 //! A file of each format version, which every later release must open. Never write one again.
 
+use crate::script::gist;
 use sample_profile::*;
 
 const VERSION_1: &[u8] = include_bytes!("../fixtures/version-1.sample");
+const VERSION_2: &[u8] = include_bytes!("../fixtures/version-2.sample");
 
 /// Lists are spelled out, not taken from `ALL`, so that reordering the cases fails the test.
 const TRUNCATIONS: [Truncation; 7] = [
@@ -34,15 +36,15 @@ const RESOURCES: [Resource; 9] = [
     Resource::FileLock,
 ];
 
-/// The run in the fixture: two seconds that use every section and every case. The fixture was
-/// streamed, with `first_second_ends` appending to it.
-fn version_1_run(first_second_ends: impl FnOnce(&mut Builder)) -> Builder {
+/// The run in the fixtures: two seconds that use every table and every case of version 1. They
+/// were streamed. In version 2 each second is a segment, and the first one's names come last.
+fn run(first_second_ends: impl FnOnce(&mut Builder)) -> Builder {
     let mut b = crate::script::builder();
     let mut process = Process::new(812, "server");
     (process.parent, process.path) = (1, Some("/usr/sbin/server".into()));
     process.jail = Some(Jail { id: 3, name: "www".into() });
     b.process(1, process);
-    let image = b.image(Image::new("/usr/sbin/server", []));
+    let image = b.image(Image::new("/usr/sbin/server", [0xab; 20]));
     b.mapping(1, Mapping { start: 0x20_1000, end: 0x20_9000, offset: 0x1000, image });
     let late = [0x1010, 0x1020].map(|offset| b.location(Location::new(Some(image), offset)));
     let mut user = Vec::from_iter((0..80).map(|code| crate::script::frame(&mut b, code, false)));
@@ -75,10 +77,6 @@ fn version_1_run(first_second_ends: impl FnOnce(&mut Builder)) -> Builder {
     b.rounds(100);
     first_second_ends(&mut b);
 
-    let name = b.name("main");
-    b.rename_location(late[0], Function::Named { name, offset: 0x10 }, Vec::new());
-    b.rename_location(late[1], Function::Named { name, offset: 0x20 }, Vec::new());
-    b.set_build_id(image, &[0xab; 20]);
     b.thread(1, 100_131, b"renamed");
     b.process_gone(1);
     b.end_wait(2, 1, 150);
@@ -90,9 +88,40 @@ fn version_1_run(first_second_ends: impl FnOnce(&mut Builder)) -> Builder {
     b
 }
 
+/// That run, with the names that came late.
+fn expected() -> Profile {
+    let mut builder = run(|_| {});
+    let name = builder.name("main");
+    let mut profile = builder.finish();
+    for (row, offset) in [(0, 0x10), (1, 0x20)] {
+        profile.locations[LocationId::from_index(row)].function = Function::Named { name, offset };
+    }
+    profile
+}
+
 #[test]
 fn version_1_opens_with_all_that_it_holds() {
-    assert_eq!(read(VERSION_1).unwrap(), version_1_run(|_| {}).finish());
+    assert_eq!(read(VERSION_1).unwrap(), expected());
+}
+
+#[test]
+fn version_1_that_lost_its_power_opens_up_to_its_first_second() {
+    let mut file = VERSION_1.to_vec();
+    file[VERSION_1.len() - 20..].fill(0);
+    assert_eq!(read(&file[..]).unwrap(), read(&VERSION_1[..VERSION_1.len() - 1]).unwrap());
+}
+
+#[test]
+fn version_2_opens_with_all_that_it_holds() {
+    assert_eq!(gist(&read(VERSION_2).unwrap()), gist(&expected()));
+}
+
+#[test]
+fn version_2_opens_in_part_by_its_index() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/version-2.sample");
+    let second = open(path.as_ref(), 1_000_000_000..u64::MAX).unwrap();
+    assert_eq!((second.totals(), second.spans.len()), (expected().totals(), 8));
+    assert!(second.spans.iter().all(|span| span.first_round == 100));
 }
 
 #[test]

@@ -1,6 +1,7 @@
-use crate::script::{self, config, steps};
+use crate::script::{self, config, gist, steps};
 use proptest::prelude::*;
 use sample_profile::*;
+use std::io::{self, Write};
 
 proptest! {
     #![proptest_config(config(100))]
@@ -14,7 +15,8 @@ proptest! {
 
     #[test]
     fn a_streamed_run_equals_one_kept_in_memory(steps in steps()) {
-        prop_assert_eq!(read(&script::stream(&steps).0[..]).unwrap(), script::profile(&steps));
+        let streamed = read(&script::stream(&steps).0[..]).unwrap();
+        prop_assert_eq!(gist(&streamed), gist(&script::profile(&steps)));
     }
 
     #[test]
@@ -26,16 +28,16 @@ proptest! {
             Some(&(_, done)) => {
                 let mut expected = script::profile(&steps[..done]);
                 expected.cut_short = true;
-                prop_assert_eq!(read(&file[..cut]).unwrap(), expected);
+                prop_assert_eq!(gist(&read(&file[..cut]).unwrap()), gist(&expected));
             }
         }
     }
 }
 
-/// Enough samples for several blocks, so regular that the writer must pad them.
+/// Samples so regular that the writer must pad them.
 fn add_many_samples(builder: &mut Builder) {
     let (thread, stack) = (builder.thread(1, 1, b"t"), builder.stack(&[], None, &[], false));
-    for _ in 0..400_000 {
+    for _ in 0..40_000 {
         let (time_ns, mode) = (builder.profile().time_ns.end, CpuMode::Idle);
         builder.sample(Sample {
             time_ns,
@@ -50,16 +52,47 @@ fn add_many_samples(builder: &mut Builder) {
 }
 
 #[test]
-fn a_second_that_spans_blocks_counts_whole_or_not_at_all() {
-    let (mut builder, mut file) = (script::builder(), Vec::new());
-    let mut writer = Writer::new(&mut file);
-    writer.append(&mut builder).unwrap();
-    add_many_samples(&mut builder);
-    writer.finish(&mut builder).unwrap();
+fn blocks_that_shrink_too_well_are_padded_and_their_stream_goes_on() {
+    let mut stream = script::Stream::new();
+    for _ in 0..2 {
+        add_many_samples(&mut stream.builder);
+        stream.beat(false);
+    }
+    let file = stream.finish();
+    assert!(file.windows(10).any(|bytes| bytes == [0, 0, 0, 255, 255, 0, 0, 0, 255, 255]));
+    assert_eq!(read(&file[..]).unwrap().samples.len(), 80_000);
+}
 
-    assert_eq!(read(&file[..]).unwrap().samples.len(), 400_000);
-    let cut = read(&file[..file.len() - 1]).unwrap();
-    assert_eq!((cut.cut_short, cut.threads.len(), cut.samples.len()), (true, 1, 0));
+/// A disk that fills up once, in the middle of a write, and then has room again.
+struct Disk {
+    bytes: Vec<u8>,
+    full_at: Option<usize>,
+}
+
+impl Write for Disk {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.full_at.take_if(|limit| *limit == self.bytes.len()) {
+            Some(_) => Err(io::ErrorKind::StorageFull.into()),
+            None => self.bytes.write(&bytes[..1]),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn a_full_disk_leaves_the_whole_seconds_before_it() {
+    let mut disk = Disk { bytes: Vec::new(), full_at: Some(900) };
+    let (mut writer, mut builder) = (Writer::new(&mut disk), script::builder());
+    let failed = (1..100).find(|second| {
+        builder.rounds(second * 100);
+        writer.append(&builder.piece()).is_err()
+    });
+    assert!(writer.append(&builder.piece()).is_err());
+    let profile = read(&disk.bytes[..]).unwrap();
+    assert_eq!((profile.cut_short, profile.rounds.end), (true, (failed.unwrap() - 1) * 100));
 }
 
 #[test]

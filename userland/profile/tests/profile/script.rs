@@ -43,12 +43,12 @@ pub enum Step {
         waited_ns: Option<u64>,
     },
     Wake(Who),
-    Rename(u64),
     Notice(String),
-    /// Time passes, and a streaming writer would append.
+    /// Time passes, and a streaming writer would take a piece, or end the segment.
     Beat {
         rounds: u64,
         lost: u16,
+        cuts: bool,
     },
 }
 
@@ -105,9 +105,8 @@ pub fn steps() -> impl Strategy<Value = Vec<Step>> {
         4 => (who(), frames(), wait(), any::<Option<u64>>())
             .prop_map(|(who, stack, wait, waited_ns)| Step::Wait { who, stack, wait, waited_ns }),
         2 => who().prop_map(Step::Wake),
-        1 => (0..12u64).prop_map(Step::Rename),
         1 => ".{0,5}".prop_map(Step::Notice),
-        3 => (0..200u64, any::<u16>()).prop_map(|(rounds, lost)| Step::Beat { rounds, lost }),
+        3 => (0..200u64, any::<(u16, bool)>()).prop_map(|(rounds, (lost, cuts))| Step::Beat { rounds, lost, cuts }),
     ];
     vec(step, 0..50)
 }
@@ -193,19 +192,10 @@ pub fn play(builder: &mut Builder, step: &Step) {
             builder.begin_wait(thread, stack, wait, round, now, *waited_ns);
         }
         Step::Wake(who) => builder.end_wait(who.key, who.tid, round),
-        &Step::Rename(code) => {
-            let frame = frame(builder, code, false);
-            let (name, location) =
-                (builder.name("renamed"), builder.profile().frames[frame].location);
-            builder.rename_location(location, Function::Named { name, offset: code }, Vec::new());
-            if let Some(image) = builder.profile().locations[location].image {
-                builder.set_build_id(image, b"late");
-            }
-        }
         Step::Notice(line) => builder.notice(line),
-        &Step::Beat { rounds, lost } => {
+        &Step::Beat { rounds, lost, .. } => {
             builder.rounds(round + rounds);
-            let (mut counts, lost) = (builder.profile().counts.clone(), u64::from(lost));
+            let (mut counts, lost) = (builder.totals().clone(), u64::from(lost));
             let timer = &mut counts.timers[0];
             (timer.attempted, timer.other) = (timer.attempted + 6 * lost, timer.other + 3 * lost);
             (timer.dropped, timer.missed) = (timer.dropped + 2 * lost, timer.missed + lost);
@@ -228,21 +218,51 @@ pub fn profile(steps: &[Step]) -> Profile {
     builder.finish()
 }
 
-/// The file of a streamed run, with its length and the number of steps done after each append.
+/// A builder whose pieces go to a file in memory.
+pub struct Stream {
+    pub builder: Builder,
+    pub writer: Writer<Vec<u8>>,
+}
+
+impl Stream {
+    pub fn new() -> Self {
+        Self { builder: builder(), writer: Writer::new(Vec::new()) }
+    }
+
+    /// Gives the file's length after the piece of samples.
+    pub fn beat(&mut self, cuts: bool) -> usize {
+        let piece = if cuts { self.builder.next_segment() } else { self.builder.piece() };
+        self.writer.append(&piece).unwrap();
+        let length = self.writer.get_mut().len();
+        if cuts {
+            self.writer.append(&Namings::new(piece.segment()).finish()).unwrap();
+        }
+        length
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        self.beat(true);
+        self.writer.finish().unwrap();
+        std::mem::take(self.writer.get_mut())
+    }
+}
+
+/// The file of a streamed run, with its length and the number of steps done after each beat.
 pub fn stream(steps: &[Step]) -> (Vec<u8>, Vec<(usize, usize)>) {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("run");
-    let (mut builder, mut appends) = (builder(), Vec::new());
-    let mut file = CaptureFile::create(&path).unwrap();
+    let (mut stream, mut beats) = (Stream::new(), Vec::new());
     for (index, step) in steps.iter().enumerate() {
-        play(&mut builder, step);
-        if matches!(step, Step::Beat { .. }) {
-            file.append(&mut builder).unwrap();
-            appends.push((path.metadata().unwrap().len() as usize, index + 1));
+        play(&mut stream.builder, step);
+        if let Step::Beat { cuts, .. } = step {
+            beats.push((stream.beat(*cuts), index + 1));
         }
     }
-    file.finish(&mut builder).unwrap();
-    (std::fs::read(path).unwrap(), appends)
+    beats.push((stream.beat(false), steps.len()));
+    (stream.finish(), beats)
+}
+
+/// All that a profile says, whatever the order of its rows.
+pub fn gist(profile: &Profile) -> (Profile, bool, Vec<String>) {
+    (profile.totals(), profile.cut_short, meaning(profile))
 }
 
 /// Every sample and span with all that it refers to, and no ids.

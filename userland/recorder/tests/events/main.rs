@@ -8,9 +8,11 @@ use sample_capture::{
     WaitState,
 };
 use sample_profile::{Profile, Truncation};
-use sample_recorder::{Naming, Settings, Stalls};
+use sample_recorder::{Cutting, Naming, Settings, Stalls};
 use sample_symbols::Files;
 use std::{fs, process::Command, sync::Arc, time::Duration};
+
+const TEN_SECONDS: Duration = Duration::from_secs(10);
 
 fn named() -> Settings {
     Settings { naming: Naming::Lines, ..Settings::default() }
@@ -32,13 +34,13 @@ fn a_reused_pid_and_address_keep_each_lifetimes_names() {
         fs::write(&map, format!("{CODE:x} 100 {name}_hot\n")).unwrap();
         run.process(key, 7, name, Some(&map));
         run.running(key, 7, &[CODE + 16]);
-        run.recorder.name_all();
+        run.name_all();
         // This place is first named when the map is already the next program's.
         run.running(key, 7, &[CODE + 32]);
         run.recorder.event(Event::ProcessGone(ProcessKey(key)));
     }
     let expected = ["first first_hot", "first first_hot", "second second_hot", "second second_hot"];
-    assert_eq!(leaves(&run.recorder.finish()), expected);
+    assert_eq!(leaves(&run.finish()), expected);
 }
 
 #[test]
@@ -49,7 +51,7 @@ fn each_sample_goes_by_what_was_mapped_at_its_time() {
         run.space = missing_file(path, inode);
         run.running(1, 7, &[CODE + 16]);
     }
-    let profile = run.recorder.finish();
+    let profile = run.finish();
     let [a, b] = ["host /gone/liba.so+0x2010", "host /gone/libb.so+0x2010"];
     assert_eq!(leaves(&profile), [a, b, a]);
     assert_eq!(profile.images.len(), 3, "two files at one path are two images");
@@ -82,7 +84,7 @@ fn places_met_before_and_after_early_naming_all_get_names() {
         run.running(1, 7, &[at("early")]);
         run.pass(1);
         run.running(1, 7, &[at("late")]);
-        let profile = run.recorder.finish();
+        let profile = run.finish();
         assert_eq!(leaves(&profile), ["host early", "host late"]);
         assert!(profile.locations.rows().iter().all(|place| place.source.is_empty() != has_lines));
     }
@@ -101,37 +103,40 @@ fn a_module_replaces_the_one_that_had_its_addresses() {
         run.running(1, 1, &[]);
     }
     let expected = ["kernel +0x9010", "kernel a.ko+0x10", "kernel b.ko+0x10"];
-    assert_eq!(leaves(&run.recorder.finish()), expected);
+    assert_eq!(leaves(&run.finish()), expected);
 }
 
 #[test]
-fn a_window_stays_small_and_named_while_processes_come_and_go() {
+fn segments_stay_small_and_named_while_processes_come_and_go() {
     let rows = |profile: &Profile| {
         profile.samples.len() + profile.calls.len() + profile.images.len() + profile.processes.len()
     };
     let folder = tempfile::tempdir().unwrap();
     let map = folder.path().join("perf.map");
     fs::write(&map, format!("{CODE:x} 1000 hot\n")).unwrap();
-    let mut settings = named();
-    (settings.window, settings.name_early) = (Some(Duration::from_secs(5)), true);
-    let mut run = Run::new(settings);
-    run.process(0, 1, "lasting", Some(&map));
-    let (generated, mut most) = (Arc::clone(&run.space), [0, 0]);
-    for second in 1..4000 {
-        run.process(second, 2, "brief", None);
-        run.space = missing_file("/gone/brief", second);
-        (0..10).for_each(|place| run.running(second, 2, &[CODE + place]));
-        run.recorder.event(Event::ProcessGone(ProcessKey(second)));
-        run.space = Arc::clone(&generated);
-        run.running(0, 1, &[CODE + second]);
-        run.pass(SECOND_ROUNDS);
-        let half = &mut most[usize::from(second >= 2000)];
-        *half = rows(run.recorder.profile()).max(*half);
+    for (cutting, segments) in
+        [(Cutting::BySize, 3..8), (Cutting::ForWindow(TEN_SECONDS), 600..601)]
+    {
+        let mut run = Run::new(Settings { cutting, name_early: true, ..named() });
+        run.process(0, 1, "lasting", Some(&map));
+        let (generated, brief) = (Arc::clone(&run.space), missing_file("/gone/brief", 1));
+        for second in 1..3000 {
+            run.process(second, 2, "brief", None);
+            run.space = Arc::clone(&brief);
+            (0..10).for_each(|place| run.running(second, 2, &[CODE + place]));
+            run.recorder.event(Event::ProcessGone(ProcessKey(second)));
+            run.space = Arc::clone(&generated);
+            run.running(0, 1, &[CODE + second % 500]);
+            run.pass(SECOND_ROUNDS);
+        }
+        run.name_all();
+        assert!(segments.contains(&run.segments.len()), "{}", run.segments.len());
+        let sizes = Vec::from_iter(run.segments.iter().map(rows));
+        assert!(sizes.iter().all(|&size| size <= sizes[0] * 5 / 4), "rows kept growing: {sizes:?}");
+        let leaves = Vec::from_iter(run.segments.iter().flat_map(leaves));
+        let lasting = leaves.iter().filter(|leaf| *leaf == "lasting hot").count();
+        assert_eq!((lasting, leaves.len()), (2999, 11 * 2999));
     }
-    assert!(most[1] <= most[0] * 5 / 4, "rows kept growing: {most:?}");
-    let window = leaves(&run.recorder.window());
-    let lasting: Vec<_> = window.iter().filter(|leaf| leaf.starts_with("lasting")).collect();
-    assert_eq!((lasting, window.len()), (vec![&"lasting hot".to_owned(); 5], 55));
 }
 
 #[test]

@@ -6,8 +6,8 @@ use sample_capture::{
     AddressSpace, Backing, Config, CpuMode, Event, KernelImage, Mapping, Process, ProcessKey,
     Running, Snapshot, StackPiece, System, User, UserState, Wait, WaitState, Waiting,
 };
-use sample_profile::{Function, Profile};
-use sample_recorder::{Recorder, Settings};
+use sample_profile::{Assembler, Function, Joiner, Profile};
+use sample_recorder::{Pieces, Recorder, Settings};
 use std::{path::Path, sync::Arc, time::UNIX_EPOCH};
 
 pub const CODE: u64 = 0x40_0000;
@@ -17,6 +17,9 @@ const SP: u64 = 0x7000_0000;
 
 pub struct Run {
     pub recorder: Recorder,
+    pieces: Pieces,
+    assembler: Assembler,
+    pub segments: Vec<Profile>,
     /// The address space and the kernel frames of the next samples.
     pub space: Arc<AddressSpace>,
     pub kernel: Vec<u64>,
@@ -38,8 +41,25 @@ impl Run {
             kallsyms: None,
         };
         let code = Mapping { range: CODE..CODE + 0x1000, offset: 0, backing: Backing::Anonymous };
-        let recorder = Recorder::new(&system, &Config::default(), settings);
-        Self { recorder, space: AddressSpace::new(vec![code]), kernel: Vec::new(), round: 0 }
+        let (recorder, pieces) = Recorder::new(&system, &Config::default(), settings).unwrap();
+        let (space, (assembler, segments)) = (AddressSpace::new(vec![code]), Default::default());
+        Self { recorder, pieces, assembler, segments, space, kernel: Vec::new(), round: 0 }
+    }
+
+    /// Ends the segment, and waits for its names.
+    pub fn name_all(&mut self) {
+        let wanted = self.recorder.builder().segment() as usize + 1;
+        self.recorder.cut("a test".into());
+        while self.segments.len() < wanted {
+            self.segments.extend(self.assembler.add(&self.pieces.next().unwrap()).unwrap());
+        }
+    }
+
+    pub fn finish(mut self) -> Profile {
+        self.name_all();
+        let mut joiner = Joiner::default();
+        self.segments.into_iter().for_each(|segment| joiner.add(segment));
+        joiner.finish().unwrap()
     }
 
     /// Pid 0 is the kernel.
@@ -60,6 +80,7 @@ impl Run {
         self.round += rounds;
         self.recorder.event(Event::Rounds(self.round));
         self.recorder.upkeep();
+        self.recorder.deliver();
     }
 
     /// A sample with these user frames, innermost first, in a chain of frame records.

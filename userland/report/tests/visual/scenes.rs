@@ -271,8 +271,9 @@ pub fn two_callees() -> Profile {
             file: Some(file),
             line,
         });
-        let location = scene.builder.profile().frames[caller].location;
-        scene.builder.rename_location(location, function, source.into());
+        let location = scene.builder.profile().location_of(caller).clone();
+        let location = scene.builder.location(Location { source: source.into(), ..location });
+        let caller = scene.builder.frame(0x100 + line, location);
         let callee = scene.frame(callee, false);
         let stack = scene.builder.stack(&[callee, caller], None, &[], false);
         scene.run(thread, stack, slots, CpuMode::User);

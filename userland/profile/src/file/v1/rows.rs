@@ -1,25 +1,36 @@
-//! Bytes as each kind of row, with every reference checked. `encode` is its mirror.
+//! Bytes as each kind of row, with every reference checked.
 
-use super::wire::{Decoder, Result, id, narrow, optional_id};
+use super::values::Decoder;
 use crate::{
     Blocker, Call, Counts, CpuMode, Frame, Function, Image, ImageId, Jail, Location,
     MAX_INLINE_DEPTH, Mapping, NameId, Owner, Probe, Process, Profile, Resource, Run, Sample,
     SourceLine, Span, Stack, SweepCounts, Thread, TimerCounts, Truncation, Wait, WaitState,
+    profile::Checkpoint,
+    table::{Result, narrow},
 };
 use rustc_hash::FxHashMap;
 use std::{num::NonZeroU64, ops::Range};
+
+// The cases by their numbers in the file.
+const TRUNCATIONS: [Truncation; 7] = {
+    use Truncation::*;
+    [StackLimit, Unreadable, NoUnwindInfo, MissingRegister, BadFrame, DepthLimit, NoUserState]
+};
+const STATES: [WaitState; 5] = {
+    use WaitState::*;
+    [Runnable, Sleeping, Blocked, Stopped, Idle]
+};
+const RESOURCES: [Resource; 9] = {
+    use Resource::*;
+    [Mutex, RwLock, Sx, Lockmgr, PthreadMutex, Join, Child, Pipe, FileLock]
+};
+const MODES: [CpuMode; 4] = [CpuMode::User, CpuMode::System, CpuMode::Interrupt, CpuMode::Idle];
 
 /// A [`Decoder`] for the rows of one section.
 pub(super) struct Rows<'b> {
     pub input: Decoder<'b>,
     biases: FxHashMap<Option<ImageId>, u64>,
     function: Option<(NameId, u64)>,
-}
-
-pub(super) struct Checkpoint {
-    pub time_ns: Range<u64>,
-    pub rounds: Range<u64>,
-    pub counts: Counts,
 }
 
 fn interval(input: &mut Decoder<'_>) -> Result<u64> {
@@ -48,6 +59,7 @@ impl<'b> Rows<'b> {
             })?,
             stack_bytes: input.number()?,
             whole_system: input.flags::<1>()?[0],
+            ..Run::default()
         })
     }
 
@@ -59,7 +71,7 @@ impl<'b> Rows<'b> {
     pub fn location(&mut self, profile: &Profile) -> Result<Location> {
         let input = &mut self.input;
         let [is_return, is_kernel, is_signal_frame] = input.flags()?;
-        let image = optional_id(&profile.images, input.number()?)?;
+        let image = profile.images.optional_id(input.number()?)?;
         let mut location = Location::new(image, input.delta(0)?);
         (location.function, location.source) = self.naming(profile, location.offset)?;
         Ok(Location { is_return, is_kernel, is_signal_frame, ..location })
@@ -72,7 +84,7 @@ impl<'b> Rows<'b> {
             (0, _) => Function::Unknown,
             (1, _) => Function::Unnamed { start: input.difference(place)? },
             (2, _) => {
-                let (name, offset) = (id(names, input.reference(1, 1)?)?, input.number()?);
+                let (name, offset) = (names.id(input.reference(1, 1)?)?, input.number()?);
                 self.function = Some((name, place.wrapping_sub(offset)));
                 Function::Named { name, offset }
             }
@@ -81,8 +93,8 @@ impl<'b> Rows<'b> {
         };
         let mut source = input.list(|input| {
             Ok(SourceLine {
-                function: optional_id(names, input.reference(1, 1)?)?,
-                file: optional_id(names, input.reference(2, 1)?)?,
+                function: names.optional_id(input.reference(1, 1)?)?,
+                file: names.optional_id(input.reference(2, 1)?)?,
                 line: input.number()?,
             })
         })?;
@@ -94,7 +106,7 @@ impl<'b> Rows<'b> {
     }
 
     pub fn frame(&mut self, profile: &Profile) -> Result<Frame> {
-        let location = id(&profile.locations, self.input.delta(0)?)?;
+        let location = profile.locations.id(self.input.delta(0)?)?;
         let Location { image, offset, .. } = profile.locations[location];
         let bias = self.biases.entry(image).or_default();
         *bias = self.input.difference(*bias)?;
@@ -103,15 +115,15 @@ impl<'b> Rows<'b> {
 
     pub fn call(&mut self, profile: &Profile) -> Result<Call> {
         let caller = (profile.calls.len() as u64 + 1).wrapping_sub(self.input.number()?);
-        let caller = optional_id(&profile.calls, caller)?;
-        Ok(Call { caller, frame: id(&profile.frames, self.input.delta(0)?)? })
+        let caller = profile.calls.optional_id(caller)?;
+        Ok(Call { caller, frame: profile.frames.id(self.input.delta(0)?)? })
     }
 
     pub fn stack(&mut self, profile: &Profile) -> Result<Stack> {
         Ok(Stack {
-            user: optional_id(&profile.calls, self.input.delta(0)?)?,
-            kernel: optional_id(&profile.calls, self.input.number()?)?,
-            truncation: self.input.option(|input| input.case(Truncation::ALL))?,
+            user: profile.calls.optional_id(self.input.delta(0)?)?,
+            kernel: profile.calls.optional_id(self.input.number()?)?,
+            truncation: self.input.option(|input| input.case(&TRUNCATIONS))?,
             kernel_truncated: self.input.flags::<1>()?[0],
         })
     }
@@ -126,14 +138,25 @@ impl<'b> Rows<'b> {
         let mappings = input.list(|input| {
             let start = input.delta(3)?;
             let (end, offset) = (input.difference(start)?, input.number()?);
-            Ok(Mapping { start, end, offset, image: id(&profile.images, input.number()?)? })
+            Ok(Mapping { start, end, offset, image: profile.images.id(input.number()?)? })
         })?;
-        Ok(Process { pid, parent, name, path, jail, is_kernel, start_ns, end_ns, mappings })
+        Ok(Process {
+            pid,
+            parent,
+            name,
+            path,
+            jail,
+            is_kernel,
+            start_ns,
+            end_ns,
+            mappings,
+            serial: 0,
+        })
     }
 
     pub fn thread(&mut self, profile: &Profile) -> Result<Thread> {
         Ok(Thread {
-            process: id(&profile.processes, self.input.delta(0)?)?,
+            process: profile.processes.id(self.input.delta(0)?)?,
             tid: narrow(self.input.delta(1)?)?,
             name: self.input.string()?,
         })
@@ -148,12 +171,12 @@ impl<'b> Rows<'b> {
             })
         };
         let input = &mut self.input;
-        let mut wait = Wait::new(input.case(WaitState::ALL)?, input.string()?);
+        let mut wait = Wait::new(input.case(&STATES)?, input.string()?);
         (wait.channel, [wait.interruptible]) = (input.number()?, input.flags()?);
         wait.syscall = input.option(Decoder::string)?;
         wait.mount = input.option(Decoder::string)?;
         wait.blocker = input.option(|input| {
-            let (resource, address) = (input.case(Resource::ALL)?, input.number()?);
+            let (resource, address) = (input.case(&RESOURCES)?, input.number()?);
             Ok(Blocker { resource, address, owners: input.list(owner)? })
         })?;
         Ok(wait)
@@ -163,11 +186,11 @@ impl<'b> Rows<'b> {
         let input = &mut self.input;
         Ok(Sample {
             time_ns: input.delta(0)?,
-            thread: id(&profile.threads, input.delta(1)?)?,
-            stack: id(&profile.stacks, input.reference(2, 2)?)?,
+            thread: profile.threads.id(input.delta(1)?)?,
+            stack: profile.stacks.id(input.reference(2, 2)?)?,
             probe: input.number()?,
             cpu: input.number()?,
-            mode: input.case(CpuMode::ALL)?,
+            mode: input.case(&MODES)?,
             lateness_ns: input.number::<u64>()?.checked_sub(1).map(narrow).transpose()?,
         })
     }
@@ -175,9 +198,9 @@ impl<'b> Rows<'b> {
     pub fn open_span(&mut self, profile: &Profile) -> Result<Span> {
         let input = &mut self.input;
         Ok(Span {
-            thread: id(&profile.threads, input.delta(0)?)?,
-            stack: id(&profile.stacks, input.reference(1, 1)?)?,
-            wait: id(&profile.waits, input.reference(2, 2)?)?,
+            thread: profile.threads.id(input.delta(0)?)?,
+            stack: profile.stacks.id(input.reference(1, 1)?)?,
+            wait: profile.waits.id(input.reference(2, 2)?)?,
             first_round: input.delta(3)?,
             since_ns: input.delta(4)?.cast_signed(),
             since_is_known: input.flags::<1>()?[0],
@@ -194,9 +217,6 @@ impl<'b> Rows<'b> {
         let input = &mut self.input;
         let time_ns: Range<u64> = input.number()?..input.number()?;
         let rounds: Range<u64> = input.number()?..input.number()?;
-        if time_ns.start > time_ns.end || rounds.start > rounds.end {
-            return Err("a checkpoint ends before it starts");
-        }
         let timers = input.list(|input| {
             let [attempted, kept, other, dropped, missed] = five(input)?;
             Ok(TimerCounts { attempted, kept, other, dropped, missed })

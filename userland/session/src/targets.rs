@@ -1,26 +1,42 @@
-//! From pids and names on the command line to the processes that they mean.
+//! From pids and names to the processes that they mean.
 
-use super::{Options, signals};
+use crate::requests::Requests;
 use anyhow::bail;
 use sample_capture::{ListedProcess, Target};
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path, time::Duration};
+use std::{
+    ffi::{OsStr, OsString},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    time::Duration,
+};
 
 const WAIT_POLL: Duration = Duration::from_millis(10);
 
-/// The processes that `options` names, or the whole system. With `--wait`, this waits.
-pub fn find(options: &Options) -> anyhow::Result<Target> {
-    let names: Vec<&OsStr> =
-        options.names.iter().chain(&options.more_names).map(|n| &**n).collect();
-    if names.is_empty() && options.pids.is_empty() && options.wait.is_none() {
-        return Ok(Target::System);
+/// The processes to sample. With none, it is the whole system.
+#[derive(Clone, Debug, Default)]
+pub struct Targets {
+    /// Processes by id.
+    pub pids: Vec<u32>,
+    /// Every process with one of these names.
+    pub names: Vec<OsString>,
+    /// A name to wait for.
+    pub awaited: Option<OsString>,
+}
+
+impl Targets {
+    pub(crate) fn find(&self, requests: &Requests) -> anyhow::Result<Target> {
+        if self.names.is_empty() && self.pids.is_empty() && self.awaited.is_none() {
+            return Ok(Target::System);
+        }
+        let names = Vec::from_iter(self.names.iter().map(OsString::as_os_str));
+        let mut pids = select(&others()?, &self.pids, &names)?;
+        if let Some(name) = &self.awaited {
+            pids.extend(wait_for(name, requests)?);
+        }
+        pids.sort_unstable();
+        pids.dedup();
+        Ok(Target::Processes(pids))
     }
-    let mut pids = select(&others()?, &options.pids, &names)?;
-    if let Some(name) = &options.wait {
-        pids.extend(wait_for(name)?);
-    }
-    pids.sort_unstable();
-    pids.dedup();
-    Ok(Target::Processes(pids))
 }
 
 fn others() -> anyhow::Result<Vec<ListedProcess>> {
@@ -67,14 +83,14 @@ fn advice(processes: &[ListedProcess], name: &OsStr) -> String {
     }
 }
 
-fn wait_for(name: &OsStr) -> anyhow::Result<Vec<u32>> {
+fn wait_for(name: &OsStr, requests: &Requests) -> anyhow::Result<Vec<u32>> {
     let mut announced = false;
     loop {
         let pids: Vec<u32> = named(&others()?, name).collect();
         if !pids.is_empty() {
             return Ok(pids);
         }
-        if signals::stop_is_asked() {
+        if requests.wants_stop() {
             bail!("no process named {name:?} appeared");
         }
         if !std::mem::replace(&mut announced, true) {

@@ -1,0 +1,6 @@
+//! The sinks, fed with made-up runs.
+
+mod file;
+mod folded;
+mod run;
+mod window;
