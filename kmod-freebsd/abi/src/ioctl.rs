@@ -29,6 +29,8 @@ pub const IOCTL_STOP: u64 = request::<()>(VOID, 202);
 /// Takes a [`NameFile`]. With any flag it asks the file system, so it can hang: call it from a
 /// process that can be abandoned, on a descriptor of its own.
 pub const IOCTL_NAME_FILE: u64 = request::<NameFile>(IN_OUT, 203);
+/// Takes a [`ReadKernel`]. It takes no lock, and gives `EFAULT` for all but ordinary RAM.
+pub const IOCTL_READ_KERNEL: u64 = request::<ReadKernel>(IN_OUT, 204);
 
 flags! {
     /// How a run chooses processes.
@@ -127,5 +129,15 @@ plain! {
         pub modified_ns: i64,
         /// One of its paths from the host's root.
         pub path: [u8; PATH_BYTES],
+    }
+
+    /// A piece of the kernel's memory. It is small enough that the ioctl allocates nothing.
+    pub struct ReadKernel [128] {
+        /// In: where it begins.
+        pub address: u64,
+        /// In: how many bytes to read.
+        pub bytes: u64,
+        /// Out: the bytes.
+        pub data: [u8; 112],
     }
 }

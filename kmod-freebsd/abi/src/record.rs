@@ -41,7 +41,7 @@ open_enum! {
         USER_STACK = 3,
         /// [`Mapping`]s, by address.
         MAPPINGS = 4,
-        /// Text: where a vnode's file system is mounted.
+        /// Text: where the file system that a thread waits for is mounted.
         MOUNT = 5,
         /// Text: a jail's name.
         JAIL_NAME = 6,
@@ -49,6 +49,12 @@ open_enum! {
         PATH = 7,
         /// [`TimerCounts`] for each probe, or one in all for a run without probes.
         TIMERS = 8,
+        /// Text: the device that a thread waits for.
+        DEVICE = 9,
+        /// The [`LockHolder`]s that are in the way of a file lock.
+        LOCK_HOLDERS = 10,
+        /// [`FilePage`]s, if the thread's map has changed since it was described.
+        FILE_PAGES = 11,
     }
 
     /// What a CPU was doing.
@@ -101,6 +107,11 @@ open_enum! {
         PIPE_ROOM = 9,
         /// A file lock. The details are the descriptor, the first byte and the last byte.
         FILE_LOCK = 10,
+        /// A device.
+        IO = 11,
+        /// An NFS server. The details are the kernel's `struct nfsmount` or 0, and the seconds
+        /// since the time that the request keeps for its "not responding" message.
+        NFS = 12,
     }
 
     /// Why a [`Process`] was written.
@@ -123,6 +134,8 @@ open_enum! {
         FILE = 1,
         /// The kernel's signal trampoline.
         SIGNAL_TRAMPOLINE = 2,
+        /// A Linux program's vDSO. Its `offset` is the kernel's address of the ELF image.
+        VDSO = 3,
     }
 }
 
@@ -141,6 +154,8 @@ flags! {
         const INTERRUPTIBLE = 1;
         /// `waited_ns` is known.
         const HAS_AGE = 2;
+        /// The process is so old that the kernel's count behind `waited_ns` can have wrapped.
+        const AGE_CAN_WRAP = 4;
     }
 
     /// More about a [`Process`].
@@ -149,6 +164,8 @@ flags! {
         const KERNEL = 1;
         /// Its mappings were read: they follow, or are the same as the last that did.
         const MAPPED = 2;
+        /// It still runs the program of the process that forked it.
+        const FORKED = 4;
     }
 }
 
@@ -189,7 +206,7 @@ plain! {
     }
 
     /// A thread off CPU. It counts in every round from `first_round` until its [`WaitEnded`].
-    pub struct Waiting [208] {
+    pub struct Waiting [256] {
         /// The thread.
         pub thread: Thread,
         /// The first round in which it counts.
@@ -199,7 +216,7 @@ plain! {
     }
 
     /// What a thread waits for.
-    pub struct Wait [144] {
+    pub struct Wait [192] {
         /// The address that it sleeps on, or 0.
         pub channel: u64,
         /// How long it had waited.
@@ -224,6 +241,42 @@ plain! {
         pub message: [u8; 32],
         /// The name of the system call that it is in.
         pub syscall: [u8; 32],
+        /// How long it may still sleep, or 0 if it has no timeout.
+        pub timeout_ns: u64,
+        /// The CPU time that the thread has used.
+        pub cpu_ns: u64,
+        /// The kernel's address of `channel`, which is there for as long as the wait lasts.
+        pub channel_at: u64,
+        /// The kernel's address of `switches`, likewise.
+        pub switches_at: u64,
+        /// How often the thread has left a CPU.
+        pub switches: u32,
+        /// A number that rises with each block that the thread reads or writes.
+        pub blocks: u32,
+        /// A number that a thread's waits share while they are in one system call, or 0.
+        pub call: u32,
+        /// Zero.
+        pub reserved: u32,
+    }
+
+    /// Who has a granted file lock. Both fields are 0 for an NFS client.
+    pub struct LockHolder [16] {
+        /// For a flock(2) lock, the kernel's address of the open file.
+        pub file: u64,
+        /// For an fcntl(2) lock, the process.
+        pub pid: u32,
+        /// Zero.
+        pub reserved: u32,
+    }
+
+    /// A page of a file that a word of a user stack points into.
+    pub struct FilePage [16] {
+        /// That word.
+        pub address: u64,
+        /// The page's [`Mapping::object`].
+        pub object: u32,
+        /// Zero.
+        pub reserved: u32,
     }
 
     /// The end of a thread's [`Waiting`].
@@ -278,8 +331,8 @@ plain! {
         pub flags: ProcessFlags,
         /// Its command name.
         pub name: Name,
-        /// Zero.
-        pub reserved: u32,
+        /// Its effective user.
+        pub uid: u32,
     }
 
     /// One range of executable memory.

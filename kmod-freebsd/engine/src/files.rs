@@ -20,7 +20,7 @@ pub(crate) struct Files<K: Kernel> {
 
 impl<K: Kernel> Files<K> {
     pub fn new() -> Option<Self> {
-        Some(Self { slots: Buffer::new(SLOTS, true, |_| Some(None))?, clock: 0 })
+        Some(Self { slots: Buffer::new(SLOTS, |_| Some(None))?, clock: 0 })
     }
 
     /// A number that no other file has had in this run, or 0 for no file.

@@ -8,7 +8,7 @@ struct PidSet<H: Heap>(Buffer<AtomicU64, H>);
 
 impl<H: Heap> PidSet<H> {
     fn new(pids: u32) -> Result<Self, Refusal> {
-        let words = Buffer::new(pids.div_ceil(64) as usize, true, |_| Some(AtomicU64::new(0)));
+        let words = Buffer::new(pids.div_ceil(64) as usize, |_| Some(AtomicU64::new(0)));
         words.map(Self).ok_or(Refusal::Memory)
     }
 

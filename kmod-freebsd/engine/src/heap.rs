@@ -13,8 +13,9 @@ use core::{
 ///
 /// `allocate` must give memory that fits the layout and that nothing else uses until it is freed.
 pub unsafe trait Heap {
-    /// Allocates a layout whose size is not zero. It sleeps only if `may_sleep`.
-    fn allocate(layout: Layout, may_sleep: bool) -> Option<NonNull<u8>>;
+    /// Allocates a layout whose size is not zero. It never waits for memory, so that a run can
+    /// start in the shortage that it is to explain.
+    fn allocate(layout: Layout) -> Option<NonNull<u8>>;
 
     /// # Safety
     ///
@@ -37,15 +38,11 @@ unsafe impl<T: Sync, H: Heap> Sync for Buffer<T, H> {}
 
 impl<T, H: Heap> Buffer<T, H> {
     /// A buffer of `len` items, each made from its index. `None` if memory or an item is lacking.
-    pub fn new(
-        len: usize,
-        may_sleep: bool,
-        mut item: impl FnMut(usize) -> Option<T>,
-    ) -> Option<Self> {
+    pub fn new(len: usize, mut item: impl FnMut(usize) -> Option<T>) -> Option<Self> {
         let layout = Layout::array::<T>(len).ok()?;
         let items = match layout.size() {
             0 => NonNull::dangling(),
-            _ => H::allocate(layout, may_sleep)?.cast(),
+            _ => H::allocate(layout)?.cast(),
         };
         let mut buffer = Self { items, len: 0, layout, owns: PhantomData };
         for index in 0..len {

@@ -1,6 +1,6 @@
 //! What the engine asks of a kernel. The `repr(C)` types here are filled by the module's shim.
 
-use crate::{Heap, Tracker};
+use crate::{Heap, Offsets, SweepBudget, Tracker};
 use sample_abi::{self as abi, CpuMode};
 use sample_arch::{Arch, KernelLayout, KernelMemory, PageTables, Span, Start};
 
@@ -97,10 +97,18 @@ pub struct ParkedView {
     pub pc: u64,
     /// Its frame pointer.
     pub fp: u64,
-    /// What it waits for. For a pthread mutex, all but the owner.
+    /// What it waits for. Only the kernel's locks have their resource and owner yet.
     pub wait: abi::Wait,
-    /// For a vnode's lock, where its file system is mounted.
-    pub mount: [u8; 128],
+    /// The first arguments of its last system call.
+    pub arguments: [u64; 3],
+    /// The kernel's address of the thread.
+    pub address: u64,
+    /// The kernel's address of its process.
+    pub process: u64,
+    /// The vnode whose lock it waits for, or 0.
+    pub vnode: u64,
+    /// The child of its vfork(2), or 0.
+    pub vfork_child: u32,
 }
 
 impl ParkedView {
@@ -140,21 +148,25 @@ pub struct ProcessView<File> {
     pub jail_root: [u8; abi::PATH_BYTES],
 }
 
-/// A process in the kernel's list.
+/// An entry of the kernel's list of processes.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Listing<Process> {
+    /// The process.
+    pub process: Option<Process>,
+    /// The id that it had.
+    pub pid: u32,
+}
+
+/// A process that is still the one that was listed.
 pub enum Listed<'a, K: Kernel + ?Sized> {
     /// Its lock was busy.
     Busy {
-        /// Its id.
-        pid: u32,
         /// About how many threads it has.
         threads: u32,
     },
     /// It is locked.
     Locked {
-        /// Its id.
-        pid: u32,
-        /// The way back to it.
-        process: K::Process,
         /// Its mark.
         mark: ProcessMark,
         /// Its threads.
@@ -182,12 +194,14 @@ pub trait Kernel: Machine {
 
     /// The unit in which the ages of waits are measured.
     fn tick_ns(&self) -> u64;
-    /// Visits each process whose id is wanted. Gives `false` if the list's lock was busy.
-    fn each_process(
-        &self,
-        wanted: impl Fn(u32) -> bool,
-        visit: impl FnMut(Listed<'_, Self>),
-    ) -> bool;
+    /// Where members lie in the kernel's structures.
+    fn offsets(&self) -> &Offsets;
+    /// Where one of the kernel's addresses is now. Any number may be asked.
+    fn physical_address(&self, address: u64) -> Option<u64>;
+    /// Copies as much of the list of processes as fits. Gives its length, unless its lock is busy.
+    fn list_processes(&self, out: &mut [Listing<Self::Process>]) -> Option<usize>;
+    /// Visits a listed process, unless it has exited since.
+    fn visit_process(&self, process: Self::Process, pid: u32, visit: impl FnOnce(Listed<'_, Self>));
     /// A thread's mark, without any lock.
     fn peek(&self, thread: Self::Thread) -> ThreadMark;
     /// Calls `walk` while thread `tid` is kept from running, then finds its lock's owner.
@@ -227,7 +241,11 @@ pub struct Busy;
 pub trait Host<K: Kernel> {
     /// The thread's own id.
     fn own_tid(&self) -> u32;
-    /// Locks the run's tracker.
+    /// The CPU time that the thread has used.
+    fn cpu_time(&self) -> u64;
+    /// The account that all runs share.
+    fn budget(&self) -> &SweepBudget;
+    /// Locks the run's tracker. `work` must not sleep.
     fn with_tracker<R>(&self, work: impl FnOnce(&mut Tracker<K>) -> R) -> R;
     /// Sleeps until a timer or the run's owner asks for the thread, or for `ns` at most.
     fn await_call(&self, ns: u64);

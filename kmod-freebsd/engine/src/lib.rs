@@ -9,10 +9,16 @@
     deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)
 )]
 
+mod budget;
+mod causes;
+mod file_locks;
+mod file_pages;
 mod files;
 mod filter;
 mod heap;
 mod kernel;
+mod pace;
+mod peek;
 mod reader;
 mod ring;
 mod run;
@@ -30,11 +36,12 @@ mod writer;
 // The ring takes its atomics from here, so that a test can compile it with loom's.
 use core::sync::atomic;
 
+pub use budget::{SweepBudget, TimerBudget};
 pub use heap::{Buffer, Heap};
 pub use kernel::*;
+pub use peek::{Offsets, read_kernel};
 pub use reader::Reader;
 pub use run::{Request, Run};
-pub use schedule::Throttle;
 pub use settings::{Limits, Refusal};
 pub use sweep::Known;
 pub use sweeper::Sweeper;

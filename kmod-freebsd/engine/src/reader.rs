@@ -3,7 +3,8 @@
 use crate::{Buffer, Heap, Run};
 
 /// Reads in batches. A batch is all that the rings held at one moment, the sweep's ring last,
-/// so a sync record comes after everything that it speaks of. A read may end inside a record.
+/// so a sync record comes after everything that it speaks of. The moment of a ring that is read
+/// earlier is later. A read may end inside a record.
 pub struct Reader<H: Heap> {
     /// Where the batch ends in each ring.
     ends: Buffer<u64, H>,
@@ -15,7 +16,7 @@ impl<H: Heap> Reader<H> {
     /// A reader at the start of `run`.
     pub fn new(run: &Run<H>) -> Option<Self> {
         let rings = run.cpus.len() + 2;
-        Some(Self { ends: Buffer::new(rings, true, |_| Some(0))?, current: rings })
+        Some(Self { ends: Buffer::new(rings, |_| Some(0))?, current: rings })
     }
 
     /// Offers `take` the rest of a batch, piece by piece, until it takes less than a whole piece.

@@ -39,7 +39,7 @@ impl<H: Heap> Ring<H> {
     pub fn new(bytes: usize) -> Option<Self> {
         let capacity = bytes.checked_next_power_of_two()?;
         Some(Self {
-            bytes: Buffer::new(capacity, true, |_| Some(UnsafeCell::new(0)))?,
+            bytes: Buffer::new(capacity, |_| Some(UnsafeCell::new(0)))?,
             head: AtomicU64::new(0),
             tail: AtomicU64::new(0),
             gap: AtomicU64::new(u64::MAX),

@@ -9,8 +9,13 @@ use crate::{
     timer::{Cpu, Timer},
     writer::{Writer, section_room},
 };
-use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use sample_abi::{Module, Probe, ProbeKind, RecordKind, SectionKind, Start, TimerCounts};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use sample_abi::{Module, Probe, ProbeKind, RecordKind, SectionKind, Start, Thread, TimerCounts};
+
+/// How many processes' map versions are remembered. Two that share a place only cost more.
+const DESCRIBED_PROCESSES: usize = 4096;
+/// The ring of events grows by its own size for each so many CPUs, which all fork and exit.
+const CPUS_FOR_EACH_EVENT_RING: usize = 8;
 
 /// A request for a run, copied into the kernel.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +47,8 @@ pub struct Run<H: Heap> {
     /// Written by whoever has the tracker.
     pub(crate) events: Ring<H>,
     pub(crate) events_dropped: AtomicU64,
+    /// By pid, the map version that was last described.
+    described: Buffer<AtomicU32, H>,
     /// The kernel's time when the run begins. Until that is set, the run's time stays 0.
     origin: AtomicU64,
     /// How many rounds have begun on some CPU, above a count of the CPUs in the last of them.
@@ -56,8 +63,20 @@ pub struct Run<H: Heap> {
 }
 
 impl<H: Heap> Run<H> {
-    /// Checks a request and allocates its run.
+    /// Checks a request and allocates its run, with smaller rings if memory is short.
     pub fn new(request: &Request<'_>) -> Result<Self, Refusal> {
+        let least = 2 * stacks_room(request.start.stack_bytes);
+        let mut ring_bytes = (request.limits.ring_kb as usize * 1024).max(least);
+        // Each turn halves the size.
+        loop {
+            match Self::with_rings_of(request, ring_bytes) {
+                Err(Refusal::Memory) if ring_bytes / 2 >= least => ring_bytes /= 2,
+                made => return made,
+            }
+        }
+    }
+
+    fn with_rings_of(request: &Request<'_>, ring_bytes: usize) -> Result<Self, Refusal> {
         let Request { start, limits, .. } = *request;
         limits.check(start)?;
         let duration = (start.rounds != 0).then(|| start.rounds.saturating_mul(start.interval_ns));
@@ -66,7 +85,7 @@ impl<H: Heap> Run<H> {
         let timers = Self::timers_for(request, rounds, duration)?;
         let filter = Filter::new(request.pids, start.flags)?;
 
-        let ring_bytes = (limits.ring_kb as usize * 1024).max(2 * stacks_room(start.stack_bytes));
+        let event_bytes = 2 * ring_bytes * request.cpus.len().div_ceil(CPUS_FOR_EACH_EVENT_RING);
         let cpu = |index| Cpu::new(*request.cpus.get(index)?, ring_bytes);
         let counts_bytes = request.probes.len() * size_of::<TimerCounts>();
         Ok(Self {
@@ -74,12 +93,14 @@ impl<H: Heap> Run<H> {
             probes: request.probes.len(),
             rounds,
             filter,
-            cpus: Buffer::new(request.cpus.len(), true, cpu).ok_or(Refusal::Memory)?,
+            cpus: Buffer::new(request.cpus.len(), cpu).ok_or(Refusal::Memory)?,
             live_timers: AtomicUsize::new(timers.len()),
             timers,
             waits: Ring::new(4 * ring_bytes.max(counts_bytes)).ok_or(Refusal::Memory)?,
-            events: Ring::new(2 * ring_bytes).ok_or(Refusal::Memory)?,
+            events: Ring::new(event_bytes).ok_or(Refusal::Memory)?,
             events_dropped: AtomicU64::new(0),
+            described: Buffer::new(DESCRIBED_PROCESSES, |_| Some(AtomicU32::new(0)))
+                .ok_or(Refusal::Memory)?,
             origin: AtomicU64::new(u64::MAX),
             arrivals: AtomicU64::new(0),
             rounds_ready: AtomicU64::new(0),
@@ -110,7 +131,7 @@ impl<H: Heap> Run<H> {
             (0..cpus_of(probe)).map(move |cpu| Some(Timer::new(cpu, schedule?, Some(index), false)))
         });
         let mut timers = round_timers.chain(probe_timers);
-        Buffer::new(count, true, |_| timers.next()?).ok_or(Refusal::Memory)
+        Buffer::new(count, |_| timers.next()?).ok_or(Refusal::Memory)
     }
 
     /// Sets when the run begins, by the kernel's clock. Gives each timer's CPU and first deadline.
@@ -180,13 +201,41 @@ impl<H: Heap> Run<H> {
         record.commit(RecordKind::MODULE, &Module { time: self.time(now), start, size });
     }
 
-    /// Every ring, in the order in which they are read.
+    pub(crate) fn note_described(&self, pid: u32, map_version: u32) {
+        if let Some(version) = self.described.get(pid as usize % DESCRIBED_PROCESSES) {
+            version.store(tag(pid, map_version), Ordering::Relaxed);
+        }
+    }
+
+    /// Whether the reader has been told the very mappings that a thread has.
+    #[inline]
+    pub(crate) fn is_described(&self, thread: &Thread) -> bool {
+        let version = self.described.get(thread.pid as usize % DESCRIBED_PROCESSES);
+        version.is_some_and(|it| it.load(Ordering::Relaxed) == tag(thread.pid, thread.map_version))
+    }
+
+    /// Every ring, in the order in which they are read: an exec comes before the samples after it.
     pub(crate) fn rings(&self) -> impl DoubleEndedIterator<Item = &Ring<H>> {
-        self.cpus.iter().map(|cpu| &cpu.ring).chain([&self.events, &self.waits])
+        let samples = self.cpus.iter().map(|cpu| &cpu.ring);
+        [&self.events].into_iter().chain(samples).chain([&self.waits])
+    }
+
+    pub(crate) fn is_filling(&self) -> bool {
+        self.rings().any(Ring::is_filling)
+    }
+
+    /// Whether the reader should come soon for the records of processes.
+    pub fn events_are_filling(&self) -> bool {
+        self.events.is_filling()
     }
 
     /// About how many bytes wait to be read.
     pub fn unread_bytes(&self) -> u64 {
         self.rings().map(Ring::unread).sum()
     }
+}
+
+/// Tells apart the processes that share a place, as their versions are all small numbers.
+const fn tag(pid: u32, map_version: u32) -> u32 {
+    map_version ^ pid.reverse_bits()
 }

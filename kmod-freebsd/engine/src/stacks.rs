@@ -2,10 +2,11 @@
 
 use crate::{
     Machine, ThreadView,
+    file_pages::{FilePages, MAX_FILE_PAGES},
     writer::{Writer, put, put_at, section_room},
 };
 use core::ops::Range;
-use sample_abi::{RETURN_ADDRESS, SectionKind, Thread, ThreadFlags, UserRegisters};
+use sample_abi::{FilePage, RETURN_ADDRESS, SectionKind, Thread, ThreadFlags, UserRegisters};
 use sample_arch::{
     Arch, CodeAddress, KernelMemory, KernelStack, MAX_KERNEL_FRAMES, PAGE_BYTES, Registers, Saved,
     Start, UserFrame, WalkEnd,
@@ -17,6 +18,7 @@ pub(crate) const fn stacks_room(stack_bytes: u32) -> usize {
     let pieces = stack_bytes as usize / PAGE_BYTES as usize + 2;
     section_room(MAX_KERNEL_FRAMES * 8)
         + section_room(size_of::<UserRegisters>())
+        + section_room(MAX_FILE_PAGES * size_of::<FilePage>())
         + pieces * section_room(16)
         + stack_bytes as usize
 }
@@ -96,10 +98,35 @@ impl<M: Machine, T: IntoBytes + Immutable> Stacks<'_, '_, M, T> {
         &mut self,
         stack: UserStack,
         memory: &UserMemory<'_, M, impl Fn(u64) -> Option<u64>>,
+        map_is_described: bool,
     ) {
-        if let Some(code) = memory.translate(stack.pc) {
-            self.thread.code_object = self.machine.file_object(code);
+        self.thread.code_object = memory.file_object(stack.pc);
+        if map_is_described {
+            self.copy_stack(stack, memory, |_| ());
+        } else {
+            self.copy_stack_and_note_files(stack, memory);
         }
+    }
+
+    #[inline(never)]
+    fn copy_stack_and_note_files(
+        &mut self,
+        stack: UserStack,
+        memory: &UserMemory<'_, M, impl Fn(u64) -> Option<u64>>,
+    ) {
+        let ThreadView { user_end, main_stack, .. } = *memory.view;
+        let mut pages = FilePages::new(user_end, main_stack);
+        self.copy_stack(stack, memory, |bytes| pages.scan(bytes, |at| memory.file_object(at)));
+        self.record.section(SectionKind::FILE_PAGES, |out| put(out, pages.found()));
+    }
+
+    #[inline]
+    fn copy_stack(
+        &mut self,
+        stack: UserStack,
+        memory: &UserMemory<'_, M, impl Fn(u64) -> Option<u64>>,
+        mut on_piece: impl FnMut(&[u8]),
+    ) {
         let mut address = stack.start;
         // Each turn passes at least one page, and `end` is at most the limit on stack bytes away.
         while let Some(first) = memory.first_readable(address..stack.end) {
@@ -107,6 +134,7 @@ impl<M: Machine, T: IntoBytes + Immutable> Stacks<'_, '_, M, T> {
             self.record.section(SectionKind::USER_STACK, |out| {
                 let copied =
                     memory.copy_run(first, stack.end, out.get_mut(8..).unwrap_or_default());
+                on_piece(out.get(8..8 + copied).unwrap_or_default());
                 address = next_page(first + copied as u64);
                 if copied == 0 { 0 } else { put(out, &first) + copied }
             });
@@ -140,6 +168,11 @@ impl<M: Machine, F: Fn(u64) -> Option<u64>> UserMemory<'_, M, F> {
         let tables = self.view.tables;
         (address < self.view.user_end)
             .then(|| tables.translate::<M::Arch>(address, &self.read_entry))?
+    }
+
+    #[inline]
+    fn file_object(&self, address: u64) -> u32 {
+        self.translate(address).map_or(0, |physical| self.machine.file_object(physical))
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! The pass over all threads in each round, which finds those that changed.
 
 use crate::{
-    Host, Kernel, Limits, Listed, Run, ThreadList, ThreadMark,
+    Buffer, Host, Kernel, Limits, Listed, Listing, Run, ThreadList, ThreadMark,
+    pace::Pace,
     table::{Entry, Table},
     waits::{Ledger, NO_STAMP, Ran, Round, Wait, Watched},
 };
@@ -10,6 +11,8 @@ use crate::{
 const REFRESH_ENTRIES: usize = 64;
 /// but for no more than this many waits.
 const REFRESH_WAITS: usize = 8;
+/// How many processes are listed for each hold of the tracker, which exits wait for.
+const PROCESSES_IN_A_HOLD: usize = 32;
 
 /// The threads that the sweep knows.
 pub struct Known<'a, K: Kernel + ?Sized> {
@@ -74,7 +77,10 @@ pub(crate) struct Pass {
 
 pub(crate) struct Sweep<K: Kernel> {
     threads: Table<Watched<K>, K::Heap>,
+    /// A copy of the kernel's list, so that its lock is held only for the copying.
+    listings: Buffer<Listing<K::Process>, K::Heap>,
     pub ledger: Ledger,
+    pub pace: Pace,
     pass: u32,
     seen: usize,
     refresh_cursor: usize,
@@ -82,8 +88,25 @@ pub(crate) struct Sweep<K: Kernel> {
 
 impl<K: Kernel> Sweep<K> {
     pub fn new(limits: &Limits) -> Option<Self> {
-        let threads = Table::new(limits.max_threads as usize)?;
-        Some(Self { threads, ledger: Ledger::default(), pass: 0, seen: 0, refresh_cursor: 0 })
+        Some(Self {
+            threads: Table::new(limits.max_threads as usize)?,
+            listings: Buffer::new(0, |_| None)?,
+            ledger: Ledger::default(),
+            pace: Pace::default(),
+            pass: 0,
+            seen: 0,
+            refresh_cursor: 0,
+        })
+    }
+
+    /// Copies the list of processes. Gives their number, or `None` if it could not.
+    fn copy_list(&mut self, kernel: &K) -> Option<usize> {
+        let mut count = kernel.list_processes(&mut self.listings)?;
+        if count > self.listings.len() {
+            self.listings = Buffer::new(2 * count, |_| Some(Listing { process: None, pid: 0 }))?;
+            count = kernel.list_processes(&mut self.listings)?;
+        }
+        (count <= self.listings.len()).then_some(count)
     }
 
     /// Describes the processes that changed and, `with_threads`, queues the threads that did.
@@ -96,30 +119,54 @@ impl<K: Kernel> Sweep<K> {
     ) -> Pass {
         self.pass = self.pass.wrapping_add(1);
         self.seen = 0;
-        let (mut processes, own_tid) = (0, host.own_tid());
-        host.with_tracker(|tracker| {
-            tracker.begin_pass();
-            let visit = |listed: Listed<'_, K>| {
-                processes += 1;
-                match listed {
-                    Listed::Locked { pid, process, mark, threads } => {
-                        tracker.saw(pid, process, mark);
-                        if with_threads {
-                            self.list_threads(process, threads, own_tid);
-                        }
+        host.with_tracker(|tracker| tracker.begin_pass());
+        let count = self.copy_list(kernel);
+        let (mut pass, own_tid) =
+            (Pass { whole_list: count.is_some(), processes: 0 }, host.own_tid());
+        let mut rest = 0..count.unwrap_or(0);
+        // Each turn takes at least one of the rest.
+        while !rest.is_empty() {
+            host.with_tracker(|tracker| {
+                let enough = pass.processes + PROCESSES_IN_A_HOLD;
+                while let Some(index) = (pass.processes < enough).then(|| rest.next()).flatten() {
+                    let Some(&Listing { process: Some(process), pid }) = self.listings.get(index)
+                    else {
+                        continue;
+                    };
+                    if !run.filter.matches(pid) {
+                        continue;
                     }
-                    // The threads that are known can be looked at without their process's lock.
-                    Listed::Busy { pid, threads } => {
-                        if !tracker.saw_busy(pid) && with_threads {
-                            self.ledger.dropped += u64::from(threads);
+                    kernel.visit_process(process, pid, |listed| {
+                        pass.processes += 1;
+                        match listed {
+                            Listed::Locked { mark, threads } => {
+                                tracker.saw(pid, process, mark);
+                                if with_threads {
+                                    self.list_threads(process, threads, own_tid);
+                                }
+                            }
+                            // Known threads can be looked at without their process's lock.
+                            Listed::Busy { threads } => {
+                                if !tracker.saw_busy(pid) && with_threads {
+                                    self.ledger.dropped += u64::from(threads);
+                                }
+                            }
                         }
-                    }
+                    });
                 }
-            };
-            let whole_list = kernel.each_process(|pid| run.filter.matches(pid), visit);
-            tracker.end_pass(kernel, run, whole_list);
-            Pass { whole_list, processes }
-        })
+            });
+            if !self.pace.step(kernel, host, run) {
+                return Pass { whole_list: false, ..pass };
+            }
+        }
+        // Only this thread queues processes, so the queue runs out.
+        while host.with_tracker(|tracker| tracker.describe_next(kernel, run))
+            && self.pace.step(kernel, host, run)
+        {}
+        if pass.whole_list {
+            host.with_tracker(|tracker| tracker.end_pass(kernel, run));
+        }
+        pass
     }
 
     fn list_threads(&mut self, process: K::Process, threads: &mut dyn ThreadList<K>, own_tid: u32) {
@@ -161,7 +208,7 @@ impl<K: Kernel> Sweep<K> {
             self.queue_unseen(kernel);
         }
         self.queue_those_that_ran(run, number);
-        let Self { threads, ledger, refresh_cursor, .. } = self;
+        let Self { threads, ledger, pace, refresh_cursor, .. } = self;
         let mut round = Round { kernel, host, run, ledger, number, unswept, pauses: 0 };
         if round.ledger.owned != 0 {
             queue_new_owners(threads, refresh_cursor, &round);
@@ -171,6 +218,9 @@ impl<K: Kernel> Sweep<K> {
             let Some(entry) = threads.dequeue().and_then(|index| threads.at(index)) else { break };
             round.settle(entry.id, &mut entry.value);
             any_gone |= entry.value.handles.is_none();
+            if !pace.step(kernel, host, run) {
+                return;
+            }
         }
         if any_gone {
             threads.retain(|entry| entry.value.handles.is_some() || entry.value.wait != Wait::None);

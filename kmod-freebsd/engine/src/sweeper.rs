@@ -18,7 +18,6 @@ const STRAGGLER_NS: u64 = 40 * MILLISECOND;
 const LAST_STRAGGLER_NS: u64 = 2000 * MILLISECOND;
 const NOTIFY_NS: u64 = 100 * MILLISECOND;
 const COUNTS_NS: u64 = 500 * MILLISECOND;
-const MAX_REST_NS: u64 = 500 * MILLISECOND;
 
 /// The state of a run's own thread.
 pub struct Sweeper<K: Kernel> {
@@ -49,17 +48,10 @@ impl<K: Kernel> Sweeper<K> {
 
     /// Serves the run until its last record is written, or it is abandoned.
     pub fn serve(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>) {
-        let mut rest_until = 0;
         while !self.is_over(run, run.time(kernel.now())) {
             host.await_call(PASS_NS);
-            let mut began = run.time(kernel.now());
-            if began < rest_until {
-                host.pause(rest_until - began);
-                began = run.time(kernel.now());
-            }
-            let ended = self.step(kernel, host, run, began);
-            // This thread outranks every program, so it must leave them a share of its CPU.
-            rest_until = ended + (ended.saturating_sub(began) / 2).min(MAX_REST_NS);
+            self.step(kernel, host, run, run.time(kernel.now()));
+            self.sweep.pace.pay(kernel, host, run);
         }
         self.finish(kernel, host, run);
     }
@@ -72,8 +64,8 @@ impl<K: Kernel> Sweeper<K> {
             || time > end
     }
 
-    /// Does what is due at `time`. Gives the time when that is done.
-    fn step(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>, time: u64) -> u64 {
+    /// Does what is due at `time`.
+    fn step(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>, time: u64) {
         let mut rounds = run.rounds_ready.load(Acquire);
         if time > run.rounds.deadline(self.rounds).saturating_add(STRAGGLER_NS) {
             rounds = rounds.max(run.rounds_begun());
@@ -84,11 +76,10 @@ impl<K: Kernel> Sweeper<K> {
         if time >= self.counted + COUNTS_NS && self.write_counts(kernel, run) {
             self.counted = time;
         }
-        if time >= self.notified + NOTIFY_NS || run.rings().any(|ring| ring.is_filling()) {
+        if time >= self.notified + NOTIFY_NS || run.is_filling() {
             self.notified = time;
             host.notify_reader();
         }
-        run.time(kernel.now())
     }
 
     /// Looks at every process and, if `rounds` is more than are complete, at every thread.
@@ -137,6 +128,7 @@ impl<K: Kernel> Sweeper<K> {
         }
         run.finished.store(true, Release);
         host.notify_reader();
+        self.sweep.pace.pay(kernel, host, run);
     }
 
     fn write_counts(&self, kernel: &K, run: &Run<K::Heap>) -> bool {

@@ -27,13 +27,13 @@ pub(crate) struct Table<V, H: Heap> {
 
 impl<V: Copy + Default, H: Heap> Table<V, H> {
     pub fn new(limit: usize) -> Option<Self> {
-        Self::with_capacity(FIRST_CAPACITY, limit, true)
+        Self::with_capacity(FIRST_CAPACITY, limit)
     }
 
-    fn with_capacity(capacity: usize, limit: usize, may_sleep: bool) -> Option<Self> {
+    fn with_capacity(capacity: usize, limit: usize) -> Option<Self> {
         Some(Self {
-            buckets: Buffer::new(capacity.checked_mul(4)?, may_sleep, |_| Some(NONE))?,
-            entries: Buffer::new(capacity, may_sleep, |_| Some(Entry::default()))?,
+            buckets: Buffer::new(capacity.checked_mul(4)?, |_| Some(NONE))?,
+            entries: Buffer::new(capacity, |_| Some(Entry::default()))?,
             len: 0,
             limit,
             queue: NONE,
@@ -71,7 +71,6 @@ impl<V: Copy + Default, H: Heap> Table<V, H> {
     }
 
     /// The index of the entry for `id`, which is added if need be. `None` if the table is full.
-    /// It never sleeps.
     pub fn find_or_add(&mut self, id: u32) -> Option<usize> {
         self.find(id).or_else(|| {
             if self.len >= self.limit {
@@ -96,7 +95,7 @@ impl<V: Copy + Default, H: Heap> Table<V, H> {
     /// Entries keep their indices.
     #[cold]
     fn grow(&mut self) -> Option<()> {
-        let mut larger = Self::with_capacity(self.len.checked_mul(2)?, self.limit, false)?;
+        let mut larger = Self::with_capacity(self.len.checked_mul(2)?, self.limit)?;
         for entry in self.entries.iter() {
             larger.push(*entry)?;
         }

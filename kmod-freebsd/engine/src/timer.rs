@@ -1,7 +1,7 @@
 //! What a timer does when it fires: with interrupts off, and with no lock or allocation.
 
 use crate::{
-    Heap, Interrupted, Machine, Run, Throttle,
+    Heap, Interrupted, Machine, Run, TimerBudget,
     ring::Ring,
     schedule::Schedule,
     stacks::{Stacks, UserMemory, stacks_room},
@@ -114,7 +114,7 @@ impl<H: Heap> Run<H> {
         machine: &M,
         index: usize,
         thread: &impl Interrupted,
-        throttle: &Throttle,
+        budget: &TimerBudget,
     ) -> Fired {
         let timer = self.timers.get(index).filter(|_| !self.stopping.load(Relaxed));
         let Some((timer, cpu)) = timer.and_then(|timer| Some((timer, self.cpus.get(timer.cpu)?)))
@@ -126,7 +126,7 @@ impl<H: Heap> Run<H> {
         let armed_for = timer.attempted.get();
         let slot = timer.schedule.due(time).saturating_sub(1).max(armed_for);
         let mut call_sweeper = false;
-        if throttle.busy_until() <= began {
+        if budget.busy_until() <= began {
             timer.skip_to(slot);
             timer.attempted.add(1);
             if let Some(probe) = timer.probe {
@@ -148,10 +148,10 @@ impl<H: Heap> Run<H> {
             }
         }
         let ended = machine.now();
-        throttle.charge(began, ended);
-        let resume = self.time(throttle.busy_until());
+        budget.charge(began, ended);
+        let resume = self.time(budget.busy_until());
         let mut next = timer.attempted.get();
-        if throttle.busy_until() > began {
+        if budget.busy_until() > began {
             // The skipped slots are counted when they have passed: at the next firing, or the end.
             next = next.max(timer.schedule.due(resume));
         }
@@ -187,7 +187,8 @@ impl<H: Heap> Run<H> {
         {
             let read_entry = |physical| thread.page_entry(physical);
             let pages_can_vanish = M::Arch::PAGES_CAN_VANISH;
-            stacks.add_user(user, &UserMemory { machine, view, read_entry, pages_can_vanish });
+            let memory = UserMemory { machine, view, read_entry, pages_can_vanish };
+            stacks.add_user(user, &memory, self.is_described(&view.record));
         }
         record.commit(RecordKind::RUNNING, &sample);
         timer.kept.add(1);

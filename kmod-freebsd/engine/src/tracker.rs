@@ -7,7 +7,7 @@ use crate::{
     table::Table,
     writer::{Writer, put_at, section_room, write_plain},
 };
-use core::sync::atomic::Ordering::Relaxed;
+use core::{mem::replace, sync::atomic::Ordering::Relaxed};
 use sample_abi::{
     Mapping, PATH_BYTES, Process, ProcessEvent, ProcessFlags, RecordKind, SectionKind,
 };
@@ -74,6 +74,8 @@ impl<K: Kernel> Tracker<K> {
         let entry = index.and_then(|index| self.processes.at(index));
         if let Some(entry) = entry {
             entry.value.process = Some(process);
+            // It can be newer than the pass's copy of the list.
+            self.seen += usize::from(replace(&mut entry.seen, self.pass) != self.pass);
         }
         if index.and_then(|index| self.describe(kernel, run, index, event)).is_none() {
             run.events_dropped.fetch_add(1, Relaxed);
@@ -96,8 +98,7 @@ impl<K: Kernel> Tracker<K> {
         else {
             return false;
         };
-        entry.seen = self.pass;
-        self.seen += 1;
+        self.seen += usize::from(replace(&mut entry.seen, self.pass) != self.pass);
         true
     }
 
@@ -105,22 +106,24 @@ impl<K: Kernel> Tracker<K> {
     pub(crate) fn saw(&mut self, pid: u32, process: K::Process, mark: ProcessMark) {
         let Some(index) = self.processes.find_or_add(pid) else { return };
         let Some(entry) = self.processes.at(index) else { return };
-        entry.seen = self.pass;
-        self.seen += 1;
+        self.seen += usize::from(replace(&mut entry.seen, self.pass) != self.pass);
         if entry.value.described != Some(mark) {
             entry.value.process = Some(process);
             self.processes.enqueue(index);
         }
     }
 
-    /// Describes the processes that changed. After a whole list, also tells of those that are gone.
-    pub(crate) fn end_pass(&mut self, kernel: &K, run: &Run<K::Heap>, whole_list: bool) {
-        for _ in 0..self.processes.len() {
-            let Some(index) = self.processes.dequeue() else { break };
-            // One that cannot be described now is found changed again in the next pass.
-            self.describe(kernel, run, index, ProcessEvent::SEEN);
-        }
-        if whole_list && self.seen < self.processes.len() {
+    /// Describes one of the processes that changed. Gives whether there was one.
+    pub(crate) fn describe_next(&mut self, kernel: &K, run: &Run<K::Heap>) -> bool {
+        let index = self.processes.dequeue();
+        // One that cannot be described now is found changed again in the next pass.
+        let describe = |index| self.describe(kernel, run, index, ProcessEvent::SEEN);
+        index.map(describe).is_some()
+    }
+
+    /// After a pass over the whole list, tells of the processes that are gone.
+    pub(crate) fn end_pass(&mut self, kernel: &K, run: &Run<K::Heap>) {
+        if self.seen < self.processes.len() {
             let (pass, time) = (self.pass, run.time(kernel.now()));
             self.processes.retain(|entry| {
                 let Tracked { born, program, .. } = entry.value;
@@ -189,7 +192,7 @@ impl<K: Kernel> Description<'_, K> {
             record.section(SectionKind::MAPPINGS, |out| {
                 let Ok((bytes, digest)) = self.copy_mappings(mappings, most, out) else { return 0 };
                 mapped = true;
-                if core::mem::replace(&mut tracked.digest, digest) == digest { 0 } else { bytes }
+                if replace(&mut tracked.digest, digest) == digest { 0 } else { bytes }
             });
         }
         record.text(SectionKind::JAIL_NAME, &view.jail_name);
@@ -203,6 +206,9 @@ impl<K: Kernel> Description<'_, K> {
         };
         process.flags.set(ProcessFlags::MAPPED, mapped);
         record.commit(RecordKind::PROCESS, &process);
+        if mapped {
+            run.note_described(process.pid, process.map_version);
+        }
         tracked.described = (mapped || view.mark.space == 0).then_some(view.mark);
         Some(tracked)
     }

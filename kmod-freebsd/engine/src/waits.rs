@@ -2,11 +2,17 @@
 
 use crate::{
     Host, Kernel, ParkedView, Run, ThreadMark,
+    causes::{Subject, classify},
+    file_locks::MAX_HOLDERS,
+    peek::copy_text,
     stacks::{Stacks, UserMemory, stacks_room},
-    writer::{Writer, section_room, write_plain},
+    writer::{Writer, put_at, section_room, write_plain},
 };
 use core::sync::atomic::Ordering::Relaxed;
-use sample_abi::{RecordKind, Resource, SectionKind, Thread, WaitEnded, WaitFlags, Waiting};
+use sample_abi::{
+    LockHolder, PATH_BYTES, RecordKind, Resource, SectionKind, Thread, WaitEnded, WaitFlags,
+    Waiting,
+};
 use zerocopy::FromZeros;
 
 /// No mark has this stamp, so a thread that has it is looked at in every round.
@@ -16,8 +22,13 @@ const ATTEMPTS: usize = 3;
 /// The sweep waits for a reader that is making room, for this many pauses in a round.
 const PATIENCE: u32 = 2000;
 const PAUSE_NS: u64 = 1_000_000;
-/// The bit of a pthread mutex's word that says it has waiters.
-const CONTESTED: u32 = 1 << 31;
+/// The bits of a pthread mutex's word that are its owner's id.
+const OWNER_BITS: u32 = 0x3fff_ffff;
+/// The [`Watched::owner`] of a file lock whose list changed while it was read.
+const TORN: u32 = u32::MAX;
+/// The room for a wait's mount, device and holders.
+const SUBJECT_ROOM: usize =
+    2 * section_room(PATH_BYTES) + section_room(MAX_HOLDERS * size_of::<LockHolder>());
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
@@ -41,7 +52,7 @@ pub(crate) enum Ran {
 /// What the sweep remembers of a thread.
 pub(crate) struct Watched<K: Kernel + ?Sized> {
     pub stamp: u32,
-    /// For a wait whose owner can change, the owner's id.
+    /// For a wait whose owner can change, what tells this owner from the next.
     pub owner: Option<u32>,
     pub handles: Option<(K::Process, K::Thread)>,
     pub wait: Wait,
@@ -170,7 +181,7 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
     fn open_wait(&mut self, tid: u32, thread: &mut Watched<K>, earliest: u64) -> Option<()> {
         let Self { kernel, run, .. } = *self;
         let (process, handle) = thread.handles?;
-        let room = stacks_room(run.stack_bytes) + section_room(size_of::<ParkedView>());
+        let room = stacks_room(run.stack_bytes) + SUBJECT_ROOM;
         let mut record = self.with_room(|| Writer::new(&run.waits, room))?;
         let mut seen = Thread::new_zeroed();
         let mut stacks = Stacks { machine: kernel, record: &mut record, thread: &mut seen };
@@ -185,22 +196,44 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
             parked.wait.syscall.fill(0);
         }
         if let Some(user) = user {
-            stacks.add_user(user, &user_memory(kernel, &parked));
-            find_mutex_owner(kernel, &mut parked);
-            // Had it run, the copy could be of another stack or another program.
+            let is_described = run.is_described(&parked.thread.record);
+            stacks.add_user(user, &user_memory(kernel, &parked), is_described);
+        }
+        let subject = classify(kernel, &mut parked);
+        for (kind, name) in
+            [(SectionKind::MOUNT, subject.mount), (SectionKind::DEVICE, subject.device)]
+        {
+            let Some(name) = name else { continue };
+            record.section(kind, |out| {
+                copy_text(kernel, name, out.get_mut(..PATH_BYTES).unwrap_or_default())
+            });
+        }
+        let mut owner = None;
+        record.section(SectionKind::LOCK_HOLDERS, |out| {
+            let mut len = 0;
+            owner = find_owner(kernel, &mut parked, &subject, |it| len += put_at(out, len, &it));
+            // The list has no lock, so only what two walks agree on counts.
+            if len != 0
+                && (owner == Some(TORN) || owner != find_owner(kernel, &mut parked, &subject, drop))
+            {
+                (len, owner) = (0, Some(TORN));
+            }
+            len
+        });
+        if user.is_some() || subject.mount.or(subject.device).is_some() {
+            // Had it run, the copies could be of another stack, program or file.
             core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
             let after = kernel.peek(handle);
             (after.no_switch_since(mark.stamp) && after.state() != ThreadMark::RUNNING)
                 .then_some(())?;
         }
         let first_round = self.first_round(&parked, time, earliest)?;
-        record.text(SectionKind::MOUNT, &parked.mount);
         record
             .commit(RecordKind::WAITING, &Waiting { thread: seen, first_round, wait: parked.wait });
 
         thread.stamp = mark.stamp;
         thread.wait = Wait::Open(first_round);
-        thread.owner = has_changing_owner(parked.wait.resource).then_some(parked.wait.owner_tid);
+        thread.owner = owner;
         self.ledger.open += 1;
         self.ledger.owned += u64::from(thread.owner.is_some());
         self.ledger.sum_of_first_rounds = self.ledger.sum_of_first_rounds.wrapping_add(first_round);
@@ -227,15 +260,10 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
             return false;
         };
         self.kernel.inspect(process, handle, tid, |_, _| ()).is_some_and(|(mut parked, _)| {
-            find_mutex_owner(self.kernel, &mut parked);
-            parked.wait.owner_tid != owner
+            let subject = classify(self.kernel, &mut parked);
+            find_owner(self.kernel, &mut parked, &subject, drop) != Some(owner)
         })
     }
-}
-
-fn has_changing_owner(resource: Resource) -> bool {
-    use Resource as R;
-    matches!(resource, R::MUTEX | R::RWLOCK | R::SX | R::LOCKMGR | R::PTHREAD_MUTEX)
 }
 
 fn user_memory<'a, K: Kernel>(
@@ -246,12 +274,25 @@ fn user_memory<'a, K: Kernel>(
     UserMemory { machine, view: &parked.thread, read_entry, pages_can_vanish: true }
 }
 
-fn find_mutex_owner<K: Kernel>(kernel: &K, parked: &mut ParkedView) {
-    if parked.wait.resource == Resource::PTHREAD_MUTEX {
-        let (mut word, address) = ([0; 4], parked.wait.lock);
-        if user_memory(kernel, parked).copy_run(address, address.saturating_add(4), &mut word) == 4
-        {
-            parked.wait.owner_tid = u32::from_ne_bytes(word) & !CONTESTED;
+/// For a wait whose owner can change, gives [`Watched::owner`]. `found` gets a file lock's holders.
+fn find_owner<K: Kernel>(
+    kernel: &K,
+    parked: &mut ParkedView,
+    subject: &Subject,
+    found: impl FnMut(LockHolder),
+) -> Option<u32> {
+    match parked.wait.resource {
+        Resource::MUTEX | Resource::RWLOCK | Resource::SX | Resource::LOCKMGR => {}
+        Resource::PTHREAD_MUTEX => {
+            let (mut word, at) = ([0; 4], parked.wait.lock);
+            if user_memory(kernel, parked).copy_run(at, at.saturating_add(4), &mut word) == 4 {
+                parked.wait.owner_tid = u32::from_ne_bytes(word) & OWNER_BITS;
+            }
         }
+        Resource::FILE_LOCK => {
+            return Some(subject.file_lock?.holders(kernel, found).map_or(TORN, |it| it as u32));
+        }
+        _ => return None,
     }
+    Some(parked.wait.owner_tid)
 }

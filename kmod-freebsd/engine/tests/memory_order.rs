@@ -16,7 +16,7 @@ struct Global;
 
 // SAFETY: the global allocator keeps the same promises.
 unsafe impl Heap for Global {
-    fn allocate(layout: Layout, _: bool) -> Option<NonNull<u8>> {
+    fn allocate(layout: Layout) -> Option<NonNull<u8>> {
         // SAFETY: the caller's size is not zero.
         NonNull::new(unsafe { std::alloc::alloc(layout) })
     }

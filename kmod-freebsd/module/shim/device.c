@@ -1,5 +1,6 @@
 /* /dev/sample, and the loading and unloading of the module. */
 #include "shim.h"
+#include "layouts.h"
 
 #include <sys/conf.h>
 #include <sys/event.h>
@@ -12,9 +13,13 @@
 
 static struct cdev *device;
 
-/* Twice the number of open descriptors, plus one while unloading. */
-static u_int users;
-enum { UNLOADING = 1, ONE_USER = 2 };
+/*
+ * Each open descriptor holds this credential, which is only a count that the
+ * kernel's own code can lower. Before 15.1, nothing waits for a closing thread
+ * to return from the module, so the count must fall after it has left.
+ */
+static struct ucred *users;
+static bool unloading;		/* set under the lock of users */
 
 static void
 device_close(void *data)
@@ -24,7 +29,7 @@ device_close(void *data)
 	if (host->session != NULL)
 		sample_close(host->session);
 	sk_host_destroy(host);
-	atomic_subtract_int(&users, ONE_USER);
+	__attribute__((musttail)) return ((d_priv_dtor_t *)crfree)(users);
 }
 
 static int
@@ -36,14 +41,15 @@ device_open(struct cdev *dev __unused, int flags __unused, int type __unused,
 
 	if (error != 0)
 		return (error);
-	if ((atomic_fetchadd_int(&users, ONE_USER) & UNLOADING) != 0)
+	crhold(users);
+	if (atomic_load_bool(&unloading))
 		error = ENXIO;
 	else if ((host = sk_host_create()) == NULL)
 		error = ENOMEM;
 	else if ((error = devfs_set_cdevpriv(host, device_close)) != 0)
 		sk_host_destroy(host);
 	if (error != 0)
-		atomic_subtract_int(&users, ONE_USER);
+		crfree(users);
 	return (error);
 }
 
@@ -138,11 +144,17 @@ filter_event(struct knote *note, long hint __unused)
 	return (ready);
 }
 
-static struct filterops read_filter = {
+/*
+ * Later releases of a branch add operations to these tables, and read them
+ * from every driver. So each is followed by zeros, which mean "none".
+ */
+#define WITH_ROOM_TO_GROW(tag) struct { struct tag known; void *later[16]; }
+
+static WITH_ROOM_TO_GROW(filterops) read_filter = { {
 	.f_isfd = 1,
 	.f_detach = filter_detach,
 	.f_event = filter_event,
-};
+} };
 
 static int
 device_kqfilter(struct cdev *dev __unused, struct knote *note)
@@ -151,13 +163,13 @@ device_kqfilter(struct cdev *dev __unused, struct knote *note)
 
 	if (note->kn_filter != EVFILT_READ || devfs_get_cdevpriv((void **)&host) != 0)
 		return (EINVAL);
-	note->kn_fop = &read_filter;
+	note->kn_fop = &read_filter.known;
 	note->kn_hook = host;
 	knlist_add(&host->readers.si_note, note, 0);
 	return (0);
 }
 
-static struct cdevsw switches = {
+static WITH_ROOM_TO_GROW(cdevsw) switches = { {
 	.d_version = D_VERSION,
 	.d_name = "sample",
 	.d_open = device_open,
@@ -165,7 +177,7 @@ static struct cdevsw switches = {
 	.d_ioctl = device_ioctl,
 	.d_poll = device_poll,
 	.d_kqfilter = device_kqfilter,
-};
+} };
 
 size_t
 sk_copy_to_reader(struct uio *uio, const void *bytes, size_t length, int *error)
@@ -176,15 +188,28 @@ sk_copy_to_reader(struct uio *uio, const void *bytes, size_t length, int *error)
 	return (before - uio->uio_resid);
 }
 
+int
+sk_may_read_kernel(void)
+{
+	return (priv_check(curthread, PRIV_KMEM_READ));
+}
+
 static int
 load(void)
 {
 	struct make_dev_args args;
+	const char *mismatch = layout_mismatch();
 
+	if (mismatch != NULL) {
+		printf("sample_driver: this kernel's structures differ from the headers' (%s is "
+		    "false); build the module from this kernel's sources\n", mismatch);
+		return (ENOEXEC);
+	}
+	users = crget();
 	sk_hooks_register();
 	make_dev_args_init(&args);
 	args.mda_flags = MAKEDEV_CHECKNAME | MAKEDEV_WAITOK;
-	args.mda_devsw = &switches;
+	args.mda_devsw = &switches.known;
 	args.mda_uid = UID_ROOT;
 	args.mda_gid = GID_WHEEL;
 	args.mda_mode = 0600;
@@ -195,11 +220,18 @@ load(void)
 static int
 unload(void)
 {
-	if (!atomic_cmpset_int(&users, 0, UNLOADING))
+	if (users == NULL)
+		return (0);
+	mtx_lock(&users->cr_mtx);
+	unloading = users->cr_ref == 1;
+	mtx_unlock(&users->cr_mtx);
+	if (!unloading)
 		return (EBUSY);
 	if (device != NULL)
 		destroy_dev(device);
 	sk_hooks_deregister();
+	crfree(users);
+	users = NULL;
 	return (0);
 }
 

@@ -3,8 +3,12 @@
 
 #include <sys/eventhandler.h>
 #include <sys/linker.h>
+#include <sys/rmlock.h>
 
-static struct sx runs_lock;
+_Static_assert(sizeof(struct rm_priotracker) <= SK_READ_LOCK_BYTES, "shared::ReadLock");
+
+/* Unlike an sx lock, it lends the priority of those who wait to those who hold it. */
+static struct rmlock runs_lock;
 static eventhandler_tag fork_tag, exec_tag, exit_tag, module_tag;
 
 static void
@@ -36,7 +40,7 @@ on_module(void *unused __unused, struct linker_file *file)
 void
 sk_hooks_register(void)
 {
-	sx_init(&runs_lock, "sample runs");
+	rm_init(&runs_lock, "sample runs");
 	fork_tag = EVENTHANDLER_REGISTER(process_fork, on_fork, NULL, EVENTHANDLER_PRI_ANY);
 	/* First, as other handlers may take mappings away. */
 	exec_tag = EVENTHANDLER_REGISTER(process_exec, on_exec, NULL, EVENTHANDLER_PRI_FIRST);
@@ -52,20 +56,24 @@ sk_hooks_deregister(void)
 	EVENTHANDLER_DEREGISTER(process_exec, exec_tag);
 	EVENTHANDLER_DEREGISTER(process_exit, exit_tag);
 	EVENTHANDLER_DEREGISTER(kld_load, module_tag);
-	sx_destroy(&runs_lock);
+	rm_destroy(&runs_lock);
 }
 
+/* Without a reader it locks for writing. */
 void
-sk_lock_runs(bool exclusive)
+sk_lock_runs(struct rm_priotracker *reader)
 {
-	if (exclusive)
-		sx_xlock(&runs_lock);
+	if (reader == NULL)
+		rm_wlock(&runs_lock);
 	else
-		sx_slock(&runs_lock);
+		rm_rlock(&runs_lock, reader);
 }
 
 void
-sk_unlock_runs(void)
+sk_unlock_runs(struct rm_priotracker *reader)
 {
-	sx_unlock(&runs_lock);
+	if (reader == NULL)
+		rm_wunlock(&runs_lock);
+	else
+		rm_runlock(&runs_lock, reader);
 }

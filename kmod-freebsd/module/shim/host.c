@@ -19,13 +19,13 @@ struct sk_timer {
 struct sk_host *
 sk_host_create(void)
 {
-	struct sk_host *host = sk_allocate(sizeof(*host), true);
+	struct sk_host *host = sk_allocate(sizeof(*host));
 
 	if (host == NULL)
 		return (NULL);
 	memset(host, 0, sizeof(*host));
-	sx_init(&host->locks[0], "sample descriptor");
-	sx_init(&host->locks[1], "sample tracker");
+	sx_init(&host->descriptor_lock, "sample descriptor");
+	mtx_init(&host->tracker_lock, "sample tracker", NULL, MTX_DEF);
 	mtx_init(&host->reader_lock, "sample reader", NULL, MTX_DEF);
 	knlist_init_mtx(&host->readers.si_note, &host->reader_lock);
 	/* WITNESS accepts only the spin locks in its own list. */
@@ -41,8 +41,8 @@ sk_host_destroy(struct sk_host *host)
 	knlist_destroy(&host->readers.si_note);
 	mtx_destroy(&host->call_lock);
 	mtx_destroy(&host->reader_lock);
-	sx_destroy(&host->locks[1]);
-	sx_destroy(&host->locks[0]);
+	mtx_destroy(&host->tracker_lock);
+	sx_destroy(&host->descriptor_lock);
 	sk_free(host, sizeof(*host));
 }
 
@@ -52,20 +52,23 @@ sk_session(struct sk_host *host)
 	return ((void *)atomic_load_acq_ptr((uintptr_t *)&host->session));
 }
 
-/* Gives an error only if a signal may end the wait, and does. */
+/* Gives an error only if a signal ends the wait for the descriptor's lock. */
 int
-sk_lock(struct sk_host *host, u_int lock, bool interruptible)
+sk_lock(struct sk_host *host, u_int lock)
 {
-	if (interruptible)
-		return (sx_xlock_sig(&host->locks[lock]));
-	sx_xlock(&host->locks[lock]);
+	if (lock == SK_DESCRIPTOR_LOCK)
+		return (sx_xlock_sig(&host->descriptor_lock));
+	mtx_lock(&host->tracker_lock);
 	return (0);
 }
 
 void
 sk_unlock(struct sk_host *host, u_int lock)
 {
-	sx_xunlock(&host->locks[lock]);
+	if (lock == SK_DESCRIPTOR_LOCK)
+		sx_xunlock(&host->descriptor_lock);
+	else
+		mtx_unlock(&host->tracker_lock);
 }
 
 void
@@ -176,7 +179,7 @@ sk_prepare(struct sk_host *host, size_t timer_count)
 {
 	int error;
 
-	host->timers = sk_allocate(timer_count * sizeof(*host->timers), true);
+	host->timers = sk_allocate(timer_count * sizeof(*host->timers));
 	if (host->timers == NULL)
 		return (ENOMEM);
 	host->timer_count = timer_count;
@@ -186,10 +189,11 @@ sk_prepare(struct sk_host *host, size_t timer_count)
 		host->timers[index].index = index;
 	}
 	TASK_INIT(&host->task, 0, serve, host);
-	host->queue = taskqueue_create("sample", M_WAITOK,
+	host->queue = taskqueue_create("sample", M_NOWAIT,
 	    taskqueue_thread_enqueue, &host->queue);
 	/* Above every program, so that a busy system is still swept, but below interrupts. */
-	error = taskqueue_start_threads(&host->queue, 1, PRI_MAX_ITHD, "sample sweep");
+	error = host->queue == NULL ? ENOMEM :
+	    taskqueue_start_threads(&host->queue, 1, PRI_MAX_ITHD, "sample sweep");
 	if (error != 0)
 		sk_retire(host);
 	return (error);

@@ -32,7 +32,7 @@ SLOT(tf_r8, 4); SLOT(tf_r9, 5); SLOT(tf_rax, 6); SLOT(tf_rbx, 7);
 SLOT(tf_rbp, 8); SLOT(tf_r10, 9); SLOT(tf_r11, 10); SLOT(tf_r12, 11);
 SLOT(tf_r13, 12); SLOT(tf_r14, 13); SLOT(tf_r15, 14); SLOT(tf_rip, 19);
 SLOT(tf_cs, 20); SLOT(tf_rsp, 22);
-SK_SIZE(trapframe, 24 * 8);
+_Static_assert(sizeof(struct trapframe) == 24 * 8, "trapframe");
 _Static_assert(GSEL(GCODE_SEL, SEL_KPL) == 0x20 && GSEL(GUCODE32_SEL, SEL_UPL) == 0x33 &&
     GSEL(GUCODE_SEL, SEL_UPL) == 0x43, "code selectors");
 
@@ -82,8 +82,8 @@ sk_layout(struct sk_layout *layout)
 void
 sk_machine_tables(struct vmspace *space, struct sk_thread *view)
 {
-	view->table_root = vmspace_pmap(space)->pm_cr3 & PG_FRAME;
-	view->table_levels = la57 ? 5 : 4;
+	view->tables.root = vmspace_pmap(space)->pm_cr3 & PG_FRAME;
+	view->tables.levels = la57 ? 5 : 4;
 }
 
 void
@@ -104,11 +104,38 @@ sk_machine_direct_map(struct thread *td)
 	return ((struct sk_span){ start, start + dmaplimit });
 }
 
+/*
+ * Where any number points in the kernel, or 0. pmap_kextract would fault on one
+ * that has no page table. The tables of the kernel's own map are never freed.
+ */
+uint64_t
+sk_physical_address(uint64_t address)
+{
+	uint64_t table = kernel_pmap->pm_cr3 & PG_FRAME;
+
+	if (address - PHYS_TO_DMAP(0) < dmaplimit)
+		return (address - PHYS_TO_DMAP(0));
+	if (address < VM_MIN_KERNEL_ADDRESS)
+		return (0);
+	for (int shift = la57 ? 48 : 39; shift >= PAGE_SHIFT && table < dmaplimit; shift -= 9) {
+		uint64_t *entries = (uint64_t *)(PHYS_TO_DMAP(0) + table);
+		uint64_t entry = atomic_load_64(&entries[address >> shift & 511]);
+		uint64_t within = (1ul << shift) - 1;
+
+		if ((entry & X86_PG_V) == 0)
+			break;
+		table = entry & PG_FRAME;
+		if (shift == PAGE_SHIFT || (entry & X86_PG_PS) != 0)
+			return ((table & ~within) | (address & within));
+	}
+	return (0);
+}
+
 #elif defined(__aarch64__)
 
 SLOT(tf_sp, 0); SLOT(tf_lr, 1); SLOT(tf_elr, 2); SLOT(tf_spsr, 3);
 SLOT(tf_esr, 4); SLOT(tf_x, 6);
-SK_SIZE(trapframe, 36 * 8);
+_Static_assert(sizeof(struct trapframe) == 36 * 8, "trapframe");
 
 LABEL(_start);
 LABEL(handle_el1h_sync);
@@ -130,8 +157,8 @@ sk_layout(struct sk_layout *layout)
 void
 sk_machine_tables(struct vmspace *space, struct sk_thread *view)
 {
-	view->table_root = vmspace_pmap(space)->pm_l0_paddr;
-	view->table_levels = 4;
+	view->tables.root = vmspace_pmap(space)->pm_l0_paddr;
+	view->tables.levels = 4;
 }
 
 void
@@ -146,6 +173,15 @@ struct sk_span
 sk_machine_direct_map(struct thread *td __unused)
 {
 	return ((struct sk_span){ 0, 0 });
+}
+
+/* Where any number points in the kernel, or 0. */
+uint64_t
+sk_physical_address(uint64_t address)
+{
+	vm_paddr_t physical;
+
+	return (address >= VM_MIN_KERNEL_ADDRESS && pmap_klookup(address, &physical) ? physical : 0);
 }
 
 #else

@@ -29,45 +29,59 @@ mark_of(struct proc *p)
 	});
 }
 
-/* Gives when the list was locked, or 0 if its lock is busy. */
-uint64_t
-sk_lock_list(void)
+static bool
+try_lock_list(void)
 {
 	for (int tries = 0; tries < SK_TRIES; tries++) {
 		if (sx_try_slock(&allproc_lock))
-			return (sbinuptime());
+			return (true);
 		cpu_spinwait();
 	}
-	return (0);
+	return (false);
 }
 
-void
-sk_unlock_list(uint64_t locked_at)
+/* Copies as much of the list as fits. Gives its length, or -1 if its lock is busy. */
+int64_t
+sk_list_processes(struct sk_listing *out, size_t room)
 {
+	size_t count = 0;
+
+	if (!try_lock_list())
+		return (-1);
+	sbintime_t locked_at = sbinuptime();
+	for (struct proc *p = LIST_FIRST(&allproc); p != NULL && count <= PID_MAX;
+	    p = LIST_NEXT(p, p_list), count++) {
+		if (count < room)
+			out[count] = (struct sk_listing){ p, p->p_pid };
+	}
 	sx_sunlock(&allproc_lock);
 	sk_note_longest(&sk_longest_lock_ns, sk_nanoseconds(sbinuptime() - locked_at));
+	return (count);
 }
 
-/* The process after p, or the first. */
-struct proc *
-sk_next_process(struct proc *p, uint32_t *pid)
+static bool
+is_alive_as(struct proc *p, uint32_t pid)
 {
-	p = p == NULL ? LIST_FIRST(&allproc) : LIST_NEXT(p, p_list);
-	if (p != NULL)
-		*pid = p->p_pid;
-	return (p);
+	return (p->p_state == PRS_NORMAL && p->p_pid == (pid_t)pid);
 }
 
-/* Locks a listed process. Gives 0 if it did, -1 if it is not yet made, else its thread count. */
+/*
+ * Locks a process that was listed, which stays readable whatever became of it.
+ * Gives 0 if it did, -1 if it is gone or not yet made, else its thread count.
+ */
 int
-sk_lock_listed(struct proc *p, struct sk_listed *listed)
+sk_lock_listed(struct proc *p, uint32_t pid, struct sk_locked_process *locked)
 {
-	if (p->p_state != PRS_NORMAL)
+	if (!is_alive_as(p, pid))
 		return (-1);
 	if (!sk_try_lock_process(p))
 		return (MAX(p->p_numthreads, 1));
-	listed->first_thread = FIRST_THREAD_IN_PROC(p);
-	listed->mark = mark_of(p);
+	if (!is_alive_as(p, pid)) {
+		PROC_UNLOCK(p);
+		return (-1);
+	}
+	locked->first_thread = FIRST_THREAD_IN_PROC(p);
+	locked->mark = mark_of(p);
 	return (0);
 }
 
@@ -89,6 +103,16 @@ trampoline_of(struct proc *p)
 	    (uintptr_t)abi->sv_szsigcode - abi->sv_sigcodeoff : *abi->sv_szsigcode) });
 }
 
+static struct sk_span
+vdso_of(struct proc *p)
+{
+	uintptr_t image = (uintptr_t)p->p_sysent->sv_sigcode;
+
+	if (SV_PROC_ABI(p) != SV_ABI_LINUX || p->p_sysent->sv_szsigcode == NULL)
+		return ((struct sk_span){ 0, 0 });
+	return ((struct sk_span){ image, image + *p->p_sysent->sv_szsigcode });
+}
+
 /*
  * Fills the zeroed view, and opens the zeroed cursor if the map's lock is free.
  * The caller has the lock that the exit and exec handlers need, which keeps the
@@ -103,24 +127,27 @@ sk_view_process(struct proc *p, uint32_t pid, struct sk_process *view,
 
 	if (!sk_try_lock_process(p))
 		return (false);
-	if (p->p_state != PRS_NORMAL || p->p_pid != (pid_t)pid) {
+	if (!is_alive_as(p, pid)) {
 		PROC_UNLOCK(p);
 		return (false);
 	}
 	view->mark = mark_of(p);
-	view->born = view->mark.born;
-	view->pid = pid;
-	view->parent = p->p_oppid;
-	view->flags = (p->p_flag & P_KPROC) != 0 ? SK_PROCESS_KERNEL : 0;
-	SK_COPY_NAME(view->name, p->p_comm);
+	view->record.born = view->mark.born;
+	view->record.pid = pid;
+	view->record.parent = p->p_oppid;
+	view->record.flags = (p->p_flag & P_KPROC) != 0 ? SK_PROCESS_KERNEL :
+	    (p->p_flag & P_EXEC) == 0 ? SK_PROCESS_FORKED : 0;
+	view->record.uid = p->p_ucred->cr_uid;
+	SK_COPY_NAME(view->record.name, p->p_comm);
 	jail = p->p_ucred->cr_prison;
-	if ((view->jail = jail->pr_id) != 0) {
+	if ((view->record.jail = jail->pr_id) != 0) {
 		SK_COPY_NAME(view->jail_name, jail->pr_name);
 		SK_COPY_NAME(view->jail_root, jail->pr_path);
 	}
 	if ((space = (struct vmspace *)view->mark.space) != NULL) {
 		view->executable = p->p_textvp;
 		cursor->trampoline = trampoline_of(p);
+		cursor->vdso = vdso_of(p);
 		if (sx_try_slock(&space->vm_map.lock))
 			cursor->map = &space->vm_map;
 	}
@@ -131,7 +158,7 @@ sk_view_process(struct proc *p, uint32_t pid, struct sk_process *view,
 	}
 	PROC_UNLOCK(p);
 	if (cursor->map != NULL) {
-		view->map_version = view->mark.map_version = cursor->map->timestamp;
+		view->record.map_version = view->mark.map_version = cursor->map->timestamp;
 		view->map_entries = cursor->map->nentries;
 		cursor->entry = vm_map_entry_first(cursor->map);
 		cursor->locked_at = sbinuptime();
@@ -186,6 +213,16 @@ drop_file(struct sk_map_cursor *cursor)
 	cursor->file = NULL;
 }
 
+/* It follows the page that all processes share. */
+static bool
+is_vdso(struct sk_map_cursor *cursor, vm_map_entry_t entry)
+{
+	struct vmspace *space = __containerof(cursor->map, struct vmspace, vm_map);
+
+	return (cursor->vdso.start != 0 && entry->start == space->vm_shp_base + PAGE_SIZE &&
+	    entry->object.vm_object != NULL && entry->object.vm_object->type == OBJT_PHYS);
+}
+
 /* Gives 1 with the next executable mapping, 0 at the end, or -1 if a lock is busy. */
 int
 sk_next_mapping(struct sk_map_cursor *cursor, struct sk_mapping *mapping)
@@ -212,6 +249,11 @@ sk_next_mapping(struct sk_map_cursor *cursor, struct sk_mapping *mapping)
 		}
 		if (mapping->kind != SK_FILE)
 			mapping->offset = 0;
+		if (is_vdso(cursor, entry)) {
+			mapping->kind = SK_VDSO;
+			mapping->offset = cursor->vdso.start;
+			mapping->end = MIN(entry->end, entry->start + cursor->vdso.end - cursor->vdso.start);
+		}
 		return (1);
 	}
 	return (0);

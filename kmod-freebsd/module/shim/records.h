@@ -1,45 +1,44 @@
 /*
- * The structures that the shim fills for Rust. Each mirrors the Rust type that
- * its comment names, and both sides assert the same size.
+ * The structures that the shim fills for Rust. Each has the members of a Rust
+ * type. xtask writes mirrors.h from those types, which asserts every offset,
+ * size and constant here: see xtask/src/kmod/mirrors.rs.
  */
 #pragma once
 
 #include <sys/types.h>
 
-#define SK_SIZE(tag, bytes) _Static_assert(sizeof(struct tag) == (bytes), #tag)
-
-/* sample_arch::Span */
 struct sk_span {
 	uint64_t start, end;
 };
 
-/* sample_arch::KernelLayout */
 struct sk_layout {
 	struct sk_span text, entry, syscall[2], leaving[2], thread_start;
 };
-SK_SIZE(sk_layout, 112);
 
-/* sample_engine::Limits */
+struct sk_tables {
+	uint64_t root;
+	uint32_t levels;
+};
+
 struct sk_limits {
 	uint32_t max_hz, max_probes, max_threads, ring_kb;
 };
-SK_SIZE(sk_limits, 16);
 
-/* sample_engine::ThreadView, which begins with sample_abi::Thread */
-struct sk_thread {
+struct sk_thread_record {
 	uint64_t time, born;
 	uint32_t pid, tid, map_version, code_object, flags;
 	char name[20];
+};
+enum { SK_THREAD_NO_USER = 2 };
+
+struct sk_thread {
+	struct sk_thread_record record;
 	struct sk_span kernel_stack;
 	uint64_t user_frame, user_end;
 	struct sk_span main_stack;
-	uint64_t table_root;
-	uint32_t table_levels;
+	struct sk_tables tables;
 };
-SK_SIZE(sk_thread, 120);
-enum { SK_THREAD_NO_USER = 2 };
 
-/* ffi::Interrupted */
 struct sk_interrupted {
 	struct sk_thread thread;
 	uint64_t trap_frame;
@@ -48,82 +47,81 @@ struct sk_interrupted {
 	uint16_t mode;
 	bool is_sweeper;
 };
-SK_SIZE(sk_interrupted, 152);
 enum { SK_USER, SK_SYSTEM, SK_INTERRUPT, SK_IDLE };
 
-/* sample_abi::Wait */
+struct sk_fired {
+	uint64_t next, took_ns;
+	bool call_sweeper;
+};
+
 struct sk_wait {
 	uint64_t channel, waited_ns, lock, detail[3];
 	uint32_t owner_pid, owner_tid;
 	uint8_t state, resource;
 	uint16_t flags;
 	char owner_name[20], message[32], syscall[32];
+	uint64_t timeout_ns, cpu_ns, channel_at, switches_at;
+	uint32_t switches, blocks, call, reserved;
 };
-SK_SIZE(sk_wait, 144);
 enum { SK_RUNNABLE, SK_SLEEPING, SK_BLOCKED, SK_STOPPED, SK_UNNEEDED };
-enum { SK_INTERRUPTIBLE = 1, SK_HAS_AGE = 2 };
-enum {
-	SK_MUTEX = 1, SK_RWLOCK, SK_SX, SK_LOCKMGR, SK_PTHREAD_MUTEX,
-	SK_USER_WORD, SK_CHILD, SK_PIPE_DATA, SK_PIPE_ROOM, SK_FILE_LOCK,
-};
+enum { SK_INTERRUPTIBLE = 1, SK_HAS_AGE = 2, SK_AGE_CAN_WRAP = 4 };
+enum { SK_MUTEX = 1, SK_RWLOCK, SK_SX, SK_LOCKMGR };
 
-/* sample_engine::ParkedView */
 struct sk_parked {
 	struct sk_thread thread;
 	uint64_t pc, fp;
 	struct sk_wait wait;
-	char mount[128];
+	uint64_t arguments[3], address, process, vnode;
+	uint32_t vfork_child;
 };
-SK_SIZE(sk_parked, 408);
 
-/* sample_engine::ProcessMark */
 struct sk_process_mark {
 	uint64_t born, space;
 	uint32_t map_version, jail;
 };
-SK_SIZE(sk_process_mark, 24);
 
-/* sample_engine::ProcessView, which begins with sample_abi::Process */
-struct sk_process {
-	uint64_t time, born, executable_number;
+struct sk_process_record {
+	uint64_t time, born, executable;
 	uint32_t pid, parent, jail, program, map_version;
 	uint16_t event, flags;
 	char name[20];
-	uint32_t reserved;
+	uint32_t uid;
+};
+enum { SK_PROCESS_KERNEL = 1, SK_PROCESS_FORKED = 4 };
+
+struct sk_process {
+	struct sk_process_record record;
 	struct sk_process_mark mark;
 	struct vnode *executable;
 	uint64_t map_entries;
 	char jail_name[256], jail_root[1024];
 };
-SK_SIZE(sk_process, 1392);
-enum { SK_PROCESS_KERNEL = 1 };
 
-/* ffi::Listed */
-struct sk_listed {
+struct sk_listing {
+	struct proc *process;
+	uint32_t pid;
+};
+
+struct sk_locked_process {
 	struct thread *first_thread;
 	struct sk_process_mark mark;
 };
-SK_SIZE(sk_listed, 32);
 
-/* ffi::MapCursor */
 struct sk_map_cursor {
 	struct vm_map *map;
 	struct vm_map_entry *entry;
 	struct vnode *file;
 	struct sk_span trampoline;
+	struct sk_span vdso;	/* a Linux program's image, in the kernel */
 	sbintime_t locked_at;
 };
-SK_SIZE(sk_map_cursor, 48);
 
-/* sample_abi::Mapping */
 struct sk_mapping {
 	uint64_t start, end, offset, file;
 	uint32_t object, kind;
 };
-SK_SIZE(sk_mapping, 40);
-enum { SK_ANONYMOUS, SK_FILE, SK_SIGNAL_TRAMPOLINE };
+enum { SK_ANONYMOUS, SK_FILE, SK_SIGNAL_TRAMPOLINE, SK_VDSO };
 
-/* sample_abi::NameFile */
 struct sk_file_name {
 	uint64_t file;
 	uint32_t run, flags;
@@ -131,11 +129,23 @@ struct sk_file_name {
 	int64_t modified_ns;
 	char path[1024];
 };
-SK_SIZE(sk_file_name, 1072);
 enum { SK_PATH = 1, SK_IDENTITY = 2 };
 
-/* ffi::ThreadFields: offsets in struct thread */
+/* Offsets in struct thread. */
 struct sk_thread_fields {
 	size_t next, tid, generation, switch_tick, inhibitors, state;
 };
-SK_SIZE(sk_thread_fields, 48);
+
+/* Offsets in the structures that Rust reads without a lock. */
+struct sk_offsets {
+	uint64_t p_pid, lo_name, pipe_size;
+	uint64_t v_type, v_mount, v_rdev, v_lockf, v_bufobj, bo_numoutput;
+	uint64_t b_lock, b_bufobj, bio_dev, bio_to;
+	uint64_t si_name, si_mountpt, f_mntonname, mnt_data, nmcom_mountp;
+	uint64_t ls_active, lf_link, lf_type, lf_start, lf_end, lf_owner, lf_vnode;
+	uint64_t lo_flags, lo_id, lo_pid;
+};
+
+enum { SK_DESCRIPTOR_LOCK, SK_TRACKER_LOCK };
+
+#include <mirrors.h>

@@ -33,7 +33,8 @@ struct sk_session;
 
 /* One open descriptor of /dev/sample. */
 struct sk_host {
-	struct sx locks[2];		/* by ffi::Lock */
+	struct sx descriptor_lock;
+	struct mtx tracker_lock;
 	struct sk_session *session;	/* set once */
 	struct mtx reader_lock;
 	struct selinfo readers;
@@ -44,12 +45,6 @@ struct sk_host {
 	struct thread *sweeper;
 	struct sk_timer *timers;
 	size_t timer_count;
-};
-
-/* ffi::Fired */
-struct sk_fired {
-	uint64_t next, took_ns;
-	bool call_sweeper;
 };
 
 int sample_ioctl(struct sk_host *, u_long command, void *data);
@@ -66,7 +61,7 @@ void sample_loaded_module(const char *path, size_t length, uint64_t start,
 
 /* tunables.c */
 extern u_long sk_longest_interrupts_off_ns, sk_longest_lock_ns;
-void *sk_allocate(size_t bytes, bool may_sleep);
+void *sk_allocate(size_t bytes);
 void sk_free(void *memory, size_t bytes);
 
 /* host.c */
@@ -77,6 +72,9 @@ struct sk_session *sk_session(struct sk_host *);
 /* hooks.c */
 void sk_hooks_register(void);
 void sk_hooks_deregister(void);
+
+/* system.c */
+const void *sk_ram(uint64_t physical);
 
 /* threads.c */
 void sk_view_thread(struct thread *, struct sk_thread *);

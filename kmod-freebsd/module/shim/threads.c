@@ -5,7 +5,7 @@
 
 _Static_assert(TDS_INACTIVE == 0 && TDS_RUNNING == 4, "sample_engine::ThreadMark");
 _Static_assert(sizeof(enum td_states) == 4 && sizeof(lwpid_t) == 4, "ffi::ThreadFields");
-_Static_assert(MAXCOMLEN + 1 == sizeof(((struct sk_thread *)0)->name), "sample_abi::Name");
+_Static_assert(MAXCOMLEN + 1 == sizeof(((struct sk_thread_record *)0)->name), "sample_abi::Name");
 
 const struct sk_thread_fields sk_thread_fields = {
 	.next = offsetof(struct thread, td_plist.tqe_next),
@@ -22,6 +22,15 @@ sk_own_tid(void)
 	return (curthread->td_tid);
 }
 
+uint64_t
+sk_own_cpu_ns(void)
+{
+	critical_enter();
+	uint64_t used = curthread->td_runtime + cpu_ticks() - PCPU_GET(switchtime);
+	critical_exit();
+	return (cputick2usec(used) * 1000);
+}
+
 /* The thread is this CPU's, or is locked and not running. */
 void
 sk_view_thread(struct thread *td, struct sk_thread *view)
@@ -30,18 +39,16 @@ sk_view_thread(struct thread *td, struct sk_thread *view)
 	struct vmspace *space = p->p_vmspace;
 
 	*view = (struct sk_thread){
-		.born = sk_born(p),
-		.pid = p->p_pid,
-		.tid = td->td_tid,
+		.record = { .born = sk_born(p), .pid = p->p_pid, .tid = td->td_tid },
 		.kernel_stack = { td->td_kstack, td->td_kstack + ptoa((u_long)td->td_kstack_pages) },
 	};
-	memcpy(view->name, td->td_name, sizeof(view->name));
+	memcpy(view->record.name, td->td_name, sizeof(view->record.name));
 	if ((p->p_flag & (P_KPROC | P_WEXIT | P_INEXEC)) != 0 ||
 	    (td->td_pflags & TDP_KTHREAD) != 0 || space == NULL) {
-		view->flags = SK_THREAD_NO_USER;
+		view->record.flags = SK_THREAD_NO_USER;
 		return;
 	}
-	view->map_version = space->vm_map.timestamp;
+	view->record.map_version = space->vm_map.timestamp;
 	view->user_frame = (uintptr_t)td->td_frame;
 	view->user_end = p->p_sysent->sv_maxuser;
 	view->main_stack = (struct sk_span){ (uintptr_t)space->vm_maxsaddr, space->vm_stacktop };

@@ -61,7 +61,7 @@ sk_limits(struct sk_limits *limits)
 }
 
 void *
-sk_allocate(size_t bytes, bool may_sleep)
+sk_allocate(size_t bytes)
 {
 	u_long limit = (u_long)max_memory_mb << 20;
 	void *memory = NULL;
@@ -69,7 +69,7 @@ sk_allocate(size_t bytes, bool may_sleep)
 	if (bytes > limit)
 		return (NULL);
 	if (atomic_fetchadd_long(&memory_bytes, bytes) + bytes <= limit)
-		memory = malloc(bytes, M_SAMPLE, may_sleep ? M_WAITOK : M_NOWAIT);
+		memory = malloc(bytes, M_SAMPLE, M_NOWAIT);
 	if (memory == NULL)
 		atomic_subtract_long(&memory_bytes, bytes);
 	return (memory);

@@ -1,18 +1,14 @@
-/* What a thread waits for, and who has it. */
+/* The facts of a wait, and the owners of the kernel's own locks. */
 #include "shim.h"
 
-#include <sys/fcntl.h>
-#include <sys/lockf.h>
 #include <sys/lockmgr.h>
-#include <sys/mount.h>
-#include <sys/pipe.h>
 #include <sys/sleepqueue.h>
-#include <sys/syscall.h>
 #include <sys/sysent.h>
 #include <sys/turnstile.h>
-#include <sys/umtx.h>
 #include <sys/vnode.h>
-#include <sys/wait.h>
+
+/* td_pticks counts the clock's ticks in one system call, in far fewer bits than these. */
+#define CALL_SHIFT 16
 
 /* An owner that has exited is still readable. */
 static void
@@ -31,62 +27,28 @@ static void
 view_lockmgr(struct lock *lock, struct sk_parked *view)
 {
 	uintptr_t word = atomic_load_ptr(&lock->lk_lock);
-	struct mount *mount;
 
 	if ((word & LK_SHARE) == 0 && LK_HOLDER(word) != LK_KERNPROC)
 		note_owner(&view->wait, (struct thread *)LK_HOLDER(word));
-	if ((lock->lock_object.lo_flags & LO_IS_VNODE) == 0)
-		return;
-	mount = atomic_load_ptr(&__containerof(lock, struct vnode, v_lock)->v_mount);
-	if (mount != NULL)
-		SK_COPY_NAME(view->mount, mount->mnt_stat.f_mntonname);
+	if ((lock->lock_object.lo_flags & LO_IS_VNODE) != 0)
+		view->vnode = (uintptr_t)__containerof(lock, struct vnode, v_lock);
 }
 
-static bool
-says(const struct sk_wait *wait, const char *message)
+/*
+ * The kernel does not number system calls, but it clears td_pticks as each one
+ * begins. So a number that is left there lasts as long as the call. Only
+ * profil(2) reads that field, and a process that uses it is left alone.
+ */
+static uint32_t
+call_number(struct thread *td)
 {
-	return (strcmp(wait->message, message) == 0);
-}
+	static u_int calls;
 
-/* Waits that are told by their message, and by the arguments of their system call. */
-static void
-view_user_wait(struct thread *td, struct sk_wait *wait)
-{
-	bool native = SV_PROC_ABI(td->td_proc) == SV_ABI_FREEBSD;
-	u_int call = native ? td->td_sa.code : SYS_syscall;
-	const syscallarg_t *args = td->td_sa.args;
-
-	if (call == SYS__umtx_op) {
-		wait->lock = args[0];
-		if (says(wait, "umtxn") || says(wait, "umtxpi") || says(wait, "umtxpp")) {
-			wait->resource = SK_PTHREAD_MUTEX;
-		} else if (says(wait, "uwait") && (uint16_t)args[1] == UMTX_OP_WAIT) {
-			wait->resource = SK_USER_WORD;
-			wait->owner_tid = args[2];
-		}
-	} else if (says(wait, "wait") && td->td_wchan == td->td_proc) {
-		wait->resource = SK_CHILD;
-		if (call == SYS_wait4 && (pid_t)args[0] > 0)
-			wait->owner_pid = args[0];
-		else if (call == SYS_wait6 && args[0] == P_PID &&
-		    !SV_PROC_FLAG(td->td_proc, SV_ILP32))
-			wait->owner_pid = args[1];
-	} else if (says(wait, "ppwait") && td->td_rfppwait_p != NULL) {
-		wait->resource = SK_CHILD;
-		wait->owner_pid = td->td_rfppwait_p->p_pid;
-	} else if (says(wait, "piperd") || says(wait, "pipewr") || says(wait, "pipdwt")) {
-		wait->resource = says(wait, "piperd") ? SK_PIPE_DATA : SK_PIPE_ROOM;
-		wait->lock = wait->channel;
-		wait->detail[0] = sizeof(struct pipe);
-	} else if (says(wait, "lockf") && (call == SYS_fcntl || call == SYS_flock)) {
-		const struct lockf_entry *entry = td->td_wchan;
-
-		wait->resource = SK_FILE_LOCK;
-		wait->lock = wait->channel;
-		wait->detail[0] = (u_int)args[0];
-		wait->detail[1] = entry->lf_start;
-		wait->detail[2] = entry->lf_end;
-	}
+	if ((td->td_proc->p_flag & P_PROFIL) != 0)
+		return (0);
+	if (td->td_pticks >> CALL_SHIFT == 0 && (td->td_flags & TDF_SINTR) == 0)
+		td->td_pticks |= (atomic_fetchadd_int(&calls, 1) % UINT16_MAX + 1) << CALL_SHIFT;
+	return (td->td_pticks >> CALL_SHIFT);
 }
 
 /* The thread's lock is its sleep queue's, which keeps the channel alive. */
@@ -99,6 +61,10 @@ view_sleep(struct thread *td, struct sk_parked *view)
 	wait->channel = (uintptr_t)channel;
 	if (td->td_wmesg != NULL)
 		SK_COPY_NAME(wait->message, td->td_wmesg);
+	if (td->td_sleeptimo != 0)
+		wait->timeout_ns = MAX(sk_nanoseconds(MAX(td->td_sleeptimo - sbinuptime(), 0)), 1);
+	if ((view->thread.record.flags & SK_THREAD_NO_USER) == 0)
+		wait->call = call_number(td);
 	switch (sleepq_type(channel)) {
 	case SLEEPQ_SX:
 		wait->resource = SK_SX;
@@ -112,9 +78,6 @@ view_sleep(struct thread *td, struct sk_parked *view)
 		wait->lock = wait->channel;
 		view_lockmgr(channel, view);
 		break;
-	default:
-		if ((td->td_proc->p_flag & P_KPROC) == 0)
-			view_user_wait(td, wait);
 	}
 }
 
@@ -130,6 +93,19 @@ state_of(struct thread *td)
 	return (TD_AWAITING_INTR(td) || TD_IS_IDLETHREAD(td) ? SK_UNNEEDED : SK_RUNNABLE);
 }
 
+/* The kernel keeps 32 bits of the tick at which a thread last left a CPU. */
+static void
+view_age(struct thread *td, struct sk_wait *wait)
+{
+	uint64_t tick_ns = SK_SECOND / hz;
+
+	wait->flags |= SK_HAS_AGE;
+	wait->waited_ns = ((u_int)ticks - (u_int)td->td_swvoltick) * tick_ns;
+	if (sk_born(td->td_proc) * 1000 + wait->waited_ns + (tick_ns << 32) <=
+	    (time_uptime + 1) * SK_SECOND)
+		wait->flags |= SK_AGE_CAN_WRAP;
+}
+
 /* The thread and its process are locked, and the view is zeroed. */
 void
 sk_view_wait(struct thread *td, struct sk_parked *view)
@@ -137,14 +113,23 @@ sk_view_wait(struct thread *td, struct sk_parked *view)
 	struct sk_wait *wait = &view->wait;
 
 	wait->state = state_of(td);
-	if (TD_IS_INHIBITED(td) && td->td_generation != 0) {
-		wait->flags |= SK_HAS_AGE;
-		wait->waited_ns = ((u_int)ticks - (u_int)td->td_swvoltick) * (SK_SECOND / hz);
-	}
+	if (TD_IS_INHIBITED(td) && td->td_generation != 0)
+		view_age(td, wait);
+	wait->channel_at = (uintptr_t)&td->td_wchan;
+	wait->switches_at = (uintptr_t)&td->td_generation;
+	wait->switches = td->td_generation;
+	wait->cpu_ns = cputick2usec(td->td_runtime) * 1000;
+	wait->blocks = td->td_ru.ru_inblock + td->td_ru.ru_oublock;
+	view->address = (uintptr_t)td;
+	view->process = (uintptr_t)td->td_proc;
 	if (TD_IS_SLEEPING(td) ? (td->td_flags & TDF_SINTR) != 0 : TD_IS_SUSPENDED(td))
 		wait->flags |= SK_INTERRUPTIBLE;
-	if ((view->thread.flags & SK_THREAD_NO_USER) == 0)
+	if ((view->thread.record.flags & SK_THREAD_NO_USER) == 0) {
 		SK_COPY_NAME(wait->syscall, syscallname(td->td_proc, td->td_sa.code));
+		memcpy(view->arguments, td->td_sa.args, sizeof(view->arguments));
+		if (td->td_rfppwait_p != NULL)
+			view->vfork_child = td->td_rfppwait_p->p_pid;
+	}
 	if (TD_IS_SLEEPING(td) && TD_ON_SLEEPQ(td)) {
 		view_sleep(td, view);
 	} else if (TD_ON_LOCK(td)) {

@@ -2,13 +2,15 @@
 
 use crate::{
     ffi::{self, Host, Lock, Uio, errno},
-    locks::interruptibly,
+    locks::locked,
+    memory::FreeBsd,
     runs,
     session::{Session, limits},
 };
 use core::ptr::NonNull;
 use sample_abi::{
-    FileFlags, IOCTL_INFO, IOCTL_NAME_FILE, IOCTL_START, IOCTL_STOP, Info, NameFile, Start, VERSION,
+    FileFlags, IOCTL_INFO, IOCTL_NAME_FILE, IOCTL_READ_KERNEL, IOCTL_START, IOCTL_STOP, Info,
+    NameFile, ReadKernel, Start, VERSION,
 };
 use sample_engine::Kernel;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
@@ -29,11 +31,11 @@ unsafe extern "C" fn sample_ioctl(host: Host, command: u64, data: NonNull<u8>) -
     };
     let result = match command {
         IOCTL_INFO => typed(argument()).map(|info| *info = module_info()),
-        IOCTL_START => typed::<Start>(argument()).and_then(|start| {
-            interruptibly(host, Lock::Descriptor, || Session::start(host, start))?
-        }),
+        IOCTL_START => typed::<Start>(argument())
+            .and_then(|start| locked(host, Lock::Descriptor, || Session::start(host, start))?),
         IOCTL_STOP => stop(host),
         IOCTL_NAME_FILE => typed(argument()).and_then(name_file),
+        IOCTL_READ_KERNEL => typed(argument()).and_then(read_kernel),
         _ => Err(errno::ENOTTY),
     };
     result.err().unwrap_or(0)
@@ -48,7 +50,7 @@ fn typed<T: FromBytes + IntoBytes + Immutable + KnownLayout>(
 fn stop(host: Host) -> Result<(), i32> {
     let session = ffi::sk_session(host).ok_or(errno::EINVAL)?;
     // SAFETY: a session lasts until its descriptor is closed, which waits for this call.
-    unsafe { session.as_ref() }.stop();
+    unsafe { session.cast::<Session>().as_ref() }.stop();
     Ok(())
 }
 
@@ -81,12 +83,20 @@ fn name_file(name: &mut NameFile) -> Result<(), i32> {
     Ok(())
 }
 
+fn read_kernel(read: &mut ReadKernel) -> Result<(), i32> {
+    if let error @ 1.. = ffi::sk_may_read_kernel() {
+        return Err(error);
+    }
+    let out = read.data.get_mut(..read.bytes as usize).ok_or(errno::EINVAL)?;
+    sample_engine::read_kernel(&FreeBsd::new(), read.address, out).ok_or(errno::EFAULT)
+}
+
 /// Sets `wait` if there is nothing to read yet.
 #[unsafe(no_mangle)]
 extern "C" fn sample_read(session: &Session, uio: Uio, wait: &mut bool) -> i32 {
     let finished = session.run.is_finished();
     let (mut offered, mut copied, mut error) = (false, 0, 0);
-    let read = session.reader.with_interruptible(|reader| {
+    let read = session.reader.with(|reader| {
         reader.read(&session.run, |bytes| {
             offered = true;
             // SAFETY: the uio is this read's, and the bytes are valid for their length.

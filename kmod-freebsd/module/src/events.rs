@@ -7,9 +7,9 @@ use crate::{
     session::{MAX_CPUS, Session},
 };
 use sample_abi::ProcessEvent;
-use sample_engine::{Machine, Throttle};
+use sample_engine::{Host, Machine, TimerBudget};
 
-static THROTTLES: [Throttle; MAX_CPUS] = [const { Throttle::new() }; MAX_CPUS];
+static BUDGETS: [TimerBudget; MAX_CPUS] = [const { TimerBudget::new() }; MAX_CPUS];
 
 /// # Safety
 ///
@@ -24,8 +24,8 @@ unsafe extern "C" fn sample_fire(
     let kernel = &session.kernel;
     // SAFETY: the thread cannot lose the stack that this runs on.
     let thread = Current { kernel, seen, stack: unsafe { kernel.stack_of(&seen.thread) } };
-    let fire = |throttle| session.run.fire(kernel, timer, &thread, throttle);
-    let fired = THROTTLES.get(seen.cpu as usize).map(fire).unwrap_or_default();
+    let fire = |budget| session.run.fire(kernel, timer, &thread, budget);
+    let fired = BUDGETS.get(seen.cpu as usize).map(fire).unwrap_or_default();
     let (took_ns, call_sweeper) = (fired.took_ns, fired.call_sweeper);
     // SAFETY: the shim passes room for the result.
     unsafe { out.write(ffi::Fired { next: fired.next.unwrap_or(0), took_ns, call_sweeper }) };
@@ -48,9 +48,13 @@ extern "C" fn sample_forked(parent: u32, child: u32) {
 #[unsafe(no_mangle)]
 extern "C" fn sample_leaving(process: Proc, pid: u32, exec: bool) {
     let event = if exec { ProcessEvent::EXEC } else { ProcessEvent::EXIT };
-    runs::each(|Session { kernel, run, tracker, .. }| {
+    runs::each(|session @ Session { kernel, run, tracker, .. }| {
         if run.samples(pid) {
             tracker.with(|tracker| tracker.leaving(kernel, run, process, pid, event));
+            // The sweep, which would do this, may be resting.
+            if run.events_are_filling() {
+                session.notify_reader();
+            }
         }
         if exec {
             run.began_exec(pid);

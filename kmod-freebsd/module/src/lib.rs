@@ -11,6 +11,7 @@ mod memory;
 mod processes;
 mod runs;
 mod session;
+mod shared;
 
 /// Nothing defines the function that this calls, so a module in which a panic can be reached
 /// does not build.

@@ -1,7 +1,7 @@
 //! The kernel's allocator, and its reads of stacks, code and physical memory.
 
 use crate::ffi;
-use core::{alloc::Layout, ptr::NonNull};
+use core::{alloc::Layout, cell::Cell, ptr::NonNull};
 use sample_abi::CpuMode;
 use sample_arch::{KernelLayout, KernelMemory, PAGE_BYTES, Span};
 use sample_arch_native::Native;
@@ -26,14 +26,18 @@ impl FreeBsd {
     ///
     /// The thread must keep its kernel stack for as long as the result is used.
     pub unsafe fn stack_of(&self, thread: &ThreadView) -> Stack {
-        Stack { bounds: thread.kernel_stack, text: self.layout.text }
+        Stack {
+            bounds: thread.kernel_stack,
+            text: self.layout.text,
+            module_page: Cell::new((0, None)),
+        }
     }
 }
 
 // SAFETY: malloc(9) gives memory of the size asked for, with the alignment that is checked.
 unsafe impl Heap for FreeBsd {
-    fn allocate(layout: Layout, may_sleep: bool) -> Option<NonNull<u8>> {
-        (layout.align() <= MALLOC_ALIGNMENT).then(|| ffi::sk_allocate(layout.size(), may_sleep))?
+    fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+        (layout.align() <= MALLOC_ALIGNMENT).then(|| ffi::sk_allocate(layout.size()))?
     }
 
     unsafe fn free(memory: NonNull<u8>, layout: Layout) {
@@ -87,6 +91,31 @@ impl Machine for FreeBsd {
 pub struct Stack {
     bounds: Span,
     text: Span,
+    /// The page of a module's code that was read last, and where its RAM is.
+    module_page: Cell<(u64, Option<NonNull<u8>>)>,
+}
+
+impl Stack {
+    /// A module can be unloaded at any time, so its code is read where all RAM stays mapped.
+    fn module_byte(&self, address: u64) -> Option<u8> {
+        let page = address & !(PAGE_BYTES - 1);
+        if self.module_page.get().0 != page {
+            self.module_page.set((page, physical_address(page).and_then(|at| ffi::sk_ram(at))));
+        }
+        let ram = self.module_page.get().1?;
+        // SAFETY: the byte lies in that page of RAM, which is always mapped.
+        Some(unsafe { ram.add((address - page) as usize).read_volatile() })
+    }
+
+    #[inline(never)]
+    fn module_code(&self, address: u64) -> Option<u32> {
+        let byte = |index: u32| self.module_byte(address.wrapping_add(index.into()));
+        Some(u32::from_le_bytes([byte(0)?, byte(1)?, byte(2)?, byte(3)?]))
+    }
+}
+
+pub fn physical_address(address: u64) -> Option<u64> {
+    Some(ffi::sk_physical_address(address)).filter(|&physical| physical != 0)
 }
 
 impl KernelMemory for Stack {
@@ -99,8 +128,11 @@ impl KernelMemory for Stack {
 
     #[inline]
     fn code(&self, address: u64) -> Option<u32> {
+        if !self.text.holds(address, 4) {
+            return self.module_code(address);
+        }
         // SAFETY: the bytes are mapped, by the invariant.
-        self.text.holds(address, 4).then(|| unsafe { (address as *const u32).read_unaligned() })
+        Some(unsafe { (address as *const u32).read_unaligned() })
     }
 }
 

@@ -2,12 +2,13 @@
 
 use crate::{
     ffi::{self, Proc, Thread, ThreadFields, Vnode},
-    memory::{FreeBsd, Stack},
+    memory::{FreeBsd, Stack, physical_address},
 };
 use core::{ffi::c_void, mem::MaybeUninit};
-use sample_abi::{MAX_PIDS, Mapping};
+use sample_abi::Mapping;
 use sample_engine::{
-    Busy, Kernel, Known, Listed, Mappings, ParkedView, ProcessView, ThreadList, ThreadMark,
+    Busy, Kernel, Known, Listed, Listing, Mappings, Offsets, ParkedView, ProcessView, ThreadList,
+    ThreadMark,
 };
 use zerocopy::FromZeros;
 
@@ -77,39 +78,32 @@ impl Kernel for FreeBsd {
         ffi::sk_tick_ns()
     }
 
-    fn each_process(
-        &self,
-        wanted: impl Fn(u32) -> bool,
-        mut visit: impl FnMut(Listed<'_, Self>),
-    ) -> bool {
-        // SAFETY: it is unlocked below.
-        let locked_at = unsafe { ffi::sk_lock_list() };
-        if locked_at == 0 {
-            return false;
-        }
-        let (mut current, mut pid, mut listed) = (None, 0, ffi::Listed::default());
-        for _ in 0..MAX_PIDS {
-            // SAFETY: the list is locked, and `current` is on it.
-            current = unsafe { ffi::sk_next_process(current, &mut pid) };
-            let Some(process) = current else { break };
-            if !wanted(pid) {
-                continue;
+    fn offsets(&self) -> &Offsets {
+        &ffi::sk_offsets
+    }
+
+    fn physical_address(&self, address: u64) -> Option<u64> {
+        physical_address(address)
+    }
+
+    fn list_processes(&self, out: &mut [Listing<Proc>]) -> Option<usize> {
+        // SAFETY: there is room for that many.
+        unsafe { ffi::sk_list_processes(out.as_mut_ptr(), out.len()) }.try_into().ok()
+    }
+
+    fn visit_process(&self, process: Proc, pid: u32, visit: impl FnOnce(Listed<'_, Self>)) {
+        let mut locked = ffi::LockedProcess::default();
+        // SAFETY: the shim checks what the handle has become, and it is unlocked below.
+        match u32::try_from(unsafe { ffi::sk_lock_listed(process, pid, &mut locked) }) {
+            Ok(0) => {
+                let threads = &mut Threads { next: locked.first_thread, left: MAX_THREADS };
+                visit(Listed::Locked { mark: locked.mark, threads });
+                // SAFETY: it was locked above.
+                unsafe { ffi::sk_unlock_process(process) };
             }
-            // SAFETY: as above.
-            match u32::try_from(unsafe { ffi::sk_lock_listed(process, &mut listed) }) {
-                Ok(0) => {
-                    let threads = &mut Threads { next: listed.first_thread, left: MAX_THREADS };
-                    visit(Listed::Locked { pid, process, mark: listed.mark, threads });
-                    // SAFETY: it was locked above.
-                    unsafe { ffi::sk_unlock_process(process) };
-                }
-                Ok(threads) => visit(Listed::Busy { pid, threads }),
-                Err(_) => {}
-            }
+            Ok(threads) => visit(Listed::Busy { threads }),
+            Err(_) => {}
         }
-        // SAFETY: it was locked above.
-        unsafe { ffi::sk_unlock_list(locked_at) };
-        true
     }
 
     fn peek(&self, thread: Thread) -> ThreadMark {

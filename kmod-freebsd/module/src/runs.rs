@@ -5,6 +5,7 @@ use crate::{
     session::Session,
 };
 use core::{
+    mem::MaybeUninit,
     ptr::{self, NonNull},
     sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed},
 };
@@ -16,16 +17,19 @@ const MAX_RUNS: usize = 16;
 static RUNS: [AtomicPtr<Session>; MAX_RUNS] = [const { AtomicPtr::new(ptr::null_mut()) }; MAX_RUNS];
 static PROBES: AtomicU32 = AtomicU32::new(0);
 
+/// `work` must not sleep.
 fn locked<R>(exclusive: bool, work: impl FnOnce() -> R) -> R {
-    // SAFETY: no caller holds this lock or a tracker's, and it is unlocked below.
-    unsafe { ffi::sk_lock_runs(exclusive) };
+    let mut room = MaybeUninit::<ffi::ReadLock>::uninit();
+    let reader = if exclusive { ptr::null_mut() } else { room.as_mut_ptr() };
+    // SAFETY: no caller holds this lock or a tracker's, and it is unlocked before `room` goes.
+    unsafe { ffi::sk_lock_runs(reader) };
     let result = work();
     // SAFETY: it was locked above.
-    unsafe { ffi::sk_unlock_runs() };
+    unsafe { ffi::sk_unlock_runs(reader) };
     result
 }
 
-/// Calls `visit` for each run.
+/// Calls `visit`, which must not sleep, for each run.
 pub fn each(mut visit: impl FnMut(&Session)) {
     // Every fork, exec and exit comes here, so it is best that the lock is left alone.
     if RUNS.iter().all(|slot| slot.load(Relaxed).is_null()) {

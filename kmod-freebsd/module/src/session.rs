@@ -1,8 +1,8 @@
 //! A descriptor's run, from its start to the descriptor's close.
 
 use crate::{
-    ffi::{self, Lock, errno},
-    locks::Guarded,
+    ffi::{self, errno},
+    locks::{UnderDescriptor, UnderTracker},
     memory::FreeBsd,
     runs,
 };
@@ -13,7 +13,9 @@ use core::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 use sample_abi::{Probe, Start};
-use sample_engine::{Buffer, Heap, Host, Limits, Reader, Refusal, Request, Run, Sweeper, Tracker};
+use sample_engine::{
+    Buffer, Heap, Host, Limits, Reader, Refusal, Request, Run, SweepBudget, Sweeper, Tracker,
+};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The most CPUs that FreeBSD supports.
@@ -26,8 +28,8 @@ pub struct Session {
     pub probes: u32,
     pub kernel: FreeBsd,
     pub run: Run<FreeBsd>,
-    pub tracker: Guarded<Tracker<FreeBsd>>,
-    pub reader: Guarded<Reader<FreeBsd>>,
+    pub tracker: UnderTracker<Tracker<FreeBsd>>,
+    pub reader: UnderDescriptor<Reader<FreeBsd>>,
     /// Only the run's own thread touches this.
     pub sweeper: UnsafeCell<Sweeper<FreeBsd>>,
     host: ffi::Host,
@@ -48,8 +50,7 @@ fn errno_of(refusal: Refusal) -> i32 {
 }
 
 fn copy_in<T: FromBytes + IntoBytes>(address: u64, count: u32) -> Result<Buffer<T, FreeBsd>, i32> {
-    let mut items =
-        Buffer::new(count as usize, true, |_| Some(T::new_zeroed())).ok_or(errno::ENOMEM)?;
+    let mut items = Buffer::new(count as usize, |_| Some(T::new_zeroed())).ok_or(errno::ENOMEM)?;
     let bytes = items.as_mut_bytes();
     // SAFETY: the destination is ours, and copyin(9) checks the source.
     match unsafe { ffi::sk_copy_in(address, bytes.as_mut_ptr(), bytes.len()) } {
@@ -65,18 +66,21 @@ impl Session {
         let pids = copy_in::<u32>(start.pids, start.pid_count)?;
         let probes = copy_in::<Probe>(start.probes, start.probe_count)?;
         let mut ids = (0..MAX_CPUS as u32).filter(|&cpu| ffi::sk_cpu_exists(cpu));
-        let cpus = Buffer::<_, FreeBsd>::new(ids.clone().count(), true, |_| ids.next());
+        let cpus = Buffer::<_, FreeBsd>::new(ids.clone().count(), |_| ids.next());
         let cpus = cpus.ok_or(errno::ENOMEM)?;
         let seed = ffi::sk_random();
         let request = Request { start, pids: &pids, probes: &probes, cpus: &cpus, limits, seed };
+        let tracker = Tracker::new(&limits).ok_or(errno::ENOMEM)?;
+        let sweeper = Sweeper::new(&limits).ok_or(errno::ENOMEM)?;
+        // Last, as it makes do with the memory that is left.
         let run = Run::new(&request).map_err(errno_of)?;
         Ok(Self {
             number: LAST_NUMBER.fetch_add(1, Relaxed).wrapping_add(1),
             probes: start.probe_count,
             kernel: FreeBsd::new(),
-            tracker: Guarded::new(host, Lock::Tracker, Tracker::new(&limits).ok_or(errno::ENOMEM)?),
-            reader: Guarded::new(host, Lock::Descriptor, Reader::new(&run).ok_or(errno::ENOMEM)?),
-            sweeper: UnsafeCell::new(Sweeper::new(&limits).ok_or(errno::ENOMEM)?),
+            tracker: UnderTracker::new(host, tracker),
+            reader: UnderDescriptor::new(host, Reader::new(&run).ok_or(errno::ENOMEM)?),
+            sweeper: UnsafeCell::new(sweeper),
             run,
             host,
         })
@@ -89,8 +93,7 @@ impl Session {
         }
         let limits = limits();
         let session = Self::new(host, start, limits)?;
-        let place =
-            FreeBsd::allocate(Layout::new::<Self>(), true).ok_or(errno::ENOMEM)?.cast::<Self>();
+        let place = FreeBsd::allocate(Layout::new::<Self>()).ok_or(errno::ENOMEM)?.cast::<Self>();
         // SAFETY: the allocation is new, and fits a session.
         let session = unsafe {
             place.write(session);
@@ -112,7 +115,7 @@ impl Session {
         let timers = session.run.begin(ffi::sk_now().wrapping_add(LEAD_NS));
         // SAFETY: the host is prepared for this many timers, and keeps the session until its close.
         unsafe {
-            ffi::sk_set_session(host, place);
+            ffi::sk_set_session(host, place.cast());
             for (index, (cpu, deadline)) in timers.enumerate() {
                 ffi::sk_start_timer(host, index, cpu, deadline);
             }
@@ -139,9 +142,10 @@ impl Session {
         // SAFETY: the thread ends once the run is abandoned, and stops the timers first.
         unsafe { ffi::sk_retire(session.host) };
         runs::remove(session);
-        session.tracker.with(|tracker| tracker.release_files(&session.kernel));
         // SAFETY: no timer, thread or handler can reach it now.
         unsafe {
+            let session = &mut *place.as_ptr();
+            session.tracker.get_mut().release_files(&session.kernel);
             place.drop_in_place();
             FreeBsd::free(place.cast(), Layout::new::<Self>());
         }
@@ -151,6 +155,15 @@ impl Session {
 impl Host<FreeBsd> for Session {
     fn own_tid(&self) -> u32 {
         ffi::sk_own_tid()
+    }
+
+    fn cpu_time(&self) -> u64 {
+        ffi::sk_own_cpu_ns()
+    }
+
+    fn budget(&self) -> &SweepBudget {
+        static ALL_SWEEPS: SweepBudget = SweepBudget::new();
+        &ALL_SWEEPS
     }
 
     fn with_tracker<R>(&self, work: impl FnOnce(&mut Tracker<FreeBsd>) -> R) -> R {

@@ -124,10 +124,14 @@ fn source_headers(
     Ok((release, dirs.iter().map(|dir| format!("-isystem{}", dir.display())).collect()))
 }
 
-/// Stands in for the headers that a kernel build generates. `sys/vnode.h` includes `vnode_if.h`
-/// but needs nothing from it, and the shim declares the few vnode operations that it calls.
+/// The headers that are made here. The empty `vnode_if.h` stands in for the one that a kernel
+/// build generates: the shim declares the few vnode operations that it calls.
 fn generated_headers() -> Result<PathBuf> {
-    workspace::cached("kmod", "include", |dir| workspace::write(&dir.join("vnode_if.h"), ""))
+    let mirrors = super::mirrors::header();
+    workspace::cached("kmod", &format!("include-{}", workspace::fingerprint(&mirrors)), |dir| {
+        workspace::write(&dir.join("vnode_if.h"), "")?;
+        workspace::write(&dir.join("mirrors.h"), &mirrors)
+    })
 }
 
 /// Whether `object` is newer than every file in the compiler's list of its inputs.

@@ -3,6 +3,7 @@
 mod check;
 mod compile;
 mod link;
+mod mirrors;
 #[cfg(test)]
 mod tests;
 

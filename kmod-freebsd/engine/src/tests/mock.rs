@@ -38,12 +38,17 @@ pub struct Mock {
     pub inspections: Cell<usize>,
     /// How far each look at the clock moves it on.
     pub clock_cost: Cell<u64>,
-    layout: KernelLayout,
+    /// How far each inspection of a thread moves the clock on.
+    pub inspection_cost: Cell<u64>,
+    /// The kernel's memory, from address 0.
+    pub memory: Vec<u8>,
+    pub offsets: Offsets,
+    pub layout: KernelLayout,
 }
 
 // SAFETY: it is the global allocator.
 unsafe impl Heap for Mock {
-    fn allocate(layout: Layout, _: bool) -> Option<NonNull<u8>> {
+    fn allocate(layout: Layout) -> Option<NonNull<u8>> {
         // SAFETY: the size is not zero.
         NonNull::new(unsafe { std::alloc::alloc(layout) })
     }
@@ -67,8 +72,9 @@ impl Machine for Mock {
     fn ram_word(&self, _: u64) -> Option<u64> {
         None
     }
-    fn copy_ram(&self, _: u64, _: &mut [u8]) -> bool {
-        false
+    fn copy_ram(&self, physical: u64, out: &mut [u8]) -> bool {
+        let bytes = self.memory.get(physical as usize..).and_then(|rest| rest.get(..out.len()));
+        bytes.map(|bytes| out.copy_from_slice(bytes)).is_some()
     }
     fn file_object(&self, _: u64) -> u32 {
         0
@@ -156,19 +162,26 @@ impl Kernel for Mock {
         0
     }
 
-    fn each_process(
-        &self,
-        wanted: impl Fn(u32) -> bool,
-        mut visit: impl FnMut(Listed<'_, Self>),
-    ) -> bool {
+    fn offsets(&self) -> &Offsets {
+        &self.offsets
+    }
+
+    fn physical_address(&self, address: u64) -> Option<u64> {
+        Some(address)
+    }
+
+    fn list_processes(&self, out: &mut [Listing<()>]) -> Option<usize> {
+        out.iter_mut().take(1).for_each(|it| *it = Listing { process: Some(()), pid: PID });
+        Some(1)
+    }
+
+    fn visit_process(&self, (): (), _: u32, visit: impl FnOnce(Listed<'_, Self>)) {
         let count = self.threads.borrow().len();
-        if wanted(PID) && self.process_is_busy.get() {
-            visit(Listed::Busy { pid: PID, threads: count as u32 });
-        } else if wanted(PID) {
-            let threads = &mut Threads(self, 0..count);
-            visit(Listed::Locked { pid: PID, process: (), mark: ProcessMark::default(), threads });
-        }
-        true
+        let threads = &mut Threads(self, 0..count);
+        visit(match self.process_is_busy.get() {
+            true => Listed::Busy { threads: count as u32 },
+            false => Listed::Locked { mark: ProcessMark::default(), threads },
+        });
     }
 
     fn peek(&self, index: usize) -> ThreadMark {
@@ -191,10 +204,21 @@ impl Kernel for Mock {
         let State::Asleep(channel, since) = self.threads.borrow()[index].state else { return None };
         (!self.process_is_busy.get()).then_some(())?;
         self.inspections.set(self.inspections.get() + 1);
+        self.now.set(self.now.get() + self.inspection_cost.get());
         let (seen, waited_ns) = (Seen::new(PID, tid), self.now.get() - since);
         let wait =
             abi::Wait { channel, waited_ns, flags: WaitFlags::HAS_AGE, ..FromZeros::new_zeroed() };
-        let view = ParkedView { thread: seen.0, pc: 0, fp: 0, wait, mount: [0; 128] };
+        let view = ParkedView {
+            thread: seen.0,
+            pc: 0,
+            fp: 0,
+            wait,
+            arguments: [0; 3],
+            address: 0,
+            process: 0,
+            vnode: 0,
+            vfork_child: 0,
+        };
         walk(&view, &seen);
         Some((view, self.peek(index)))
     }

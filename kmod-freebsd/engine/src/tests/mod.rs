@@ -1,6 +1,8 @@
 //! The engine's logic, against a made-up kernel. Only a guest tests the module.
 
+mod budgets;
 mod containers;
+mod file_locks;
 mod mock;
 mod rounds;
 

@@ -11,7 +11,7 @@ use std::{cell::RefCell, collections::BTreeMap};
 use zerocopy::{FromBytes, FromZeros};
 
 const INTERVAL: u64 = 10_000_000;
-const ORIGIN: u64 = 1_000_000_000;
+pub const ORIGIN: u64 = 1_000_000_000;
 const THREADS: usize = 4;
 
 /// What a thread did in a round: it ran, or it waited on a channel.
@@ -41,19 +41,20 @@ struct Scene {
     tracker: RefCell<Tracker<Mock>>,
     reader: RefCell<Reader<Mock>>,
     script: RefCell<std::iter::Enumerate<std::vec::IntoIter<Step>>>,
-    throttle: Throttle,
+    timer_budget: TimerBudget,
+    sweep_budget: SweepBudget,
     truth: RefCell<History>,
     stream: RefCell<Vec<u8>>,
 }
 
-const LIMITS: Limits = Limits { max_hz: 5000, max_probes: 10, max_threads: 100, ring_kb: 1 };
+pub const LIMITS: Limits = Limits { max_hz: 5000, max_probes: 10, max_threads: 100, ring_kb: 1 };
 
-fn new_run(start: &abi::Start) -> Run<Mock> {
+pub fn new_run(start: &abi::Start) -> Run<Mock> {
     Run::new(&Request { start, pids: &[PID], probes: &[], cpus: &[0], limits: LIMITS, seed: 5 })
         .unwrap()
 }
 
-fn settings(interval_ns: u64, rounds: u64) -> abi::Start {
+pub fn settings(interval_ns: u64, rounds: u64) -> abi::Start {
     abi::Start { version: abi::VERSION, interval_ns, rounds, ..FromZeros::new_zeroed() }
 }
 
@@ -68,7 +69,8 @@ impl Scene {
             tracker: RefCell::new(Tracker::new(&LIMITS).unwrap()),
             reader: RefCell::new(Reader::new(&run).unwrap()),
             script: RefCell::new(script.into_iter().enumerate()),
-            throttle: Throttle::new(),
+            timer_budget: TimerBudget::new(),
+            sweep_budget: SweepBudget::new(),
             truth: RefCell::default(),
             stream: RefCell::default(),
             kernel,
@@ -162,6 +164,14 @@ impl Host<Mock> for Scene {
         1
     }
 
+    fn cpu_time(&self) -> u64 {
+        0
+    }
+
+    fn budget(&self) -> &SweepBudget {
+        &self.sweep_budget
+    }
+
     fn with_tracker<R>(&self, work: impl FnOnce(&mut Tracker<Mock>) -> R) -> R {
         work(&mut self.tracker.borrow_mut())
     }
@@ -187,7 +197,7 @@ impl Host<Mock> for Scene {
             if !step.timer_is_missed {
                 assert!(
                     self.run
-                        .fire(&self.kernel, 0, &self.kernel.current(), &self.throttle)
+                        .fire(&self.kernel, 0, &self.kernel.current(), &self.timer_budget)
                         .call_sweeper
                 );
                 if !step.sweep_is_missed {
@@ -258,20 +268,6 @@ fn what_a_full_ring_loses_is_counted() {
     let (missing, counts, timer) = check_honest(&Scene::play((0..1400).map(step).collect()));
     assert!(counts.waits_dropped > 0 && timer.dropped > 0);
     assert_eq!(missing as u64, counts.waits_dropped + timer.dropped);
-}
-
-#[test]
-fn a_timer_that_is_slower_than_its_interval_leaves_half_the_cpu() {
-    let (run, kernel, throttle) =
-        (new_run(&settings(200_000, 500)), Mock::default(), Throttle::new());
-    kernel.clock_cost.set(500_000);
-    let (mut next, mut busy) = (run.begin(ORIGIN).next().map(|timer| timer.1), 0);
-    while let Some(deadline) = next {
-        kernel.now.set(deadline.max(kernel.now.get().saturating_sub(500_000)));
-        let fired = run.fire(&kernel, 0, &kernel.current(), &throttle);
-        (next, busy) = (fired.next, busy + fired.took_ns);
-    }
-    assert!((40_000_000..55_000_000).contains(&busy), "{busy} ns of 100 ms");
 }
 
 proptest! {

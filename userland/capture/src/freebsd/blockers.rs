@@ -1,12 +1,15 @@
 //! Completes a wait with the owners that the kernel's record only points to.
 
 use super::{
-    lookups::{Lookups, OpenFile},
+    lookups::{Lookups, OpenFiles, Opened},
+    peek::is_still_waiting,
     processes::{Identity, Processes},
+    zfs,
 };
 use crate::{Blocker, Owner, Resource, Wait, WaitState};
 use rustc_hash::FxHashMap;
 use sample_abi::{self as abi, Record, SectionKind, WaitFlags, until_nul};
+use zerocopy::FromBytes;
 
 /// The most owners that one wait lists. A pipe can be open in thousands of processes.
 const MAX_OWNERS: usize = 64;
@@ -26,9 +29,10 @@ pub struct Owners<'a> {
 }
 
 impl Owners<'_> {
-    pub fn wait(&mut self, waiting: &abi::Waiting, record: &Record<'_>) -> Wait {
+    /// Also gives whether another look can find another cause while the wait lasts.
+    pub fn wait(&mut self, waiting: &abi::Waiting, record: &Record<'_>) -> (Wait, bool) {
         let wait = &waiting.wait;
-        Wait {
+        let mut known = Wait {
             state: match wait.state {
                 abi::WaitState::RUNNABLE => WaitState::Runnable,
                 abi::WaitState::BLOCKED => WaitState::Blocked,
@@ -41,12 +45,16 @@ impl Owners<'_> {
             interruptible: wait.flags.contains(WaitFlags::INTERRUPTIBLE),
             syscall: text(&wait.syscall),
             mount: record.section(SectionKind::MOUNT).and_then(text),
-            blocker: self.blocker(&waiting.thread, wait),
+            device: record.section(SectionKind::DEVICE).and_then(text),
+            blocker: self.blocker(waiting, record),
             ..Wait::default()
-        }
+        };
+        let is_in_zfs = known.blocker.is_none() && zfs::explain(self.lookups, waiting, &mut known);
+        (known, is_in_zfs || lock_holders(record).any(|holder| holder.file != 0))
     }
 
-    fn blocker(&mut self, thread: &abi::Thread, wait: &abi::Wait) -> Option<Blocker> {
+    fn blocker(&mut self, waiting: &abi::Waiting, record: &Record<'_>) -> Option<Blocker> {
+        let abi::Waiting { thread, wait, .. } = waiting;
         let in_kernel = || {
             let name = text(&wait.owner_name).unwrap_or_default();
             let owner = Owner { pid: wait.owner_pid, tid: Some(wait.owner_tid), name };
@@ -66,13 +74,14 @@ impl Owners<'_> {
             }
             abi::Resource::CHILD => (Resource::Child, self.children(thread, wait.owner_pid)),
             abi::Resource::PIPE_DATA | abi::Resource::PIPE_ROOM => {
-                let pids = other_ends(self.lookups.open_files(thread.time), thread.pid, wait);
+                let pids = other_ends(self.lookups.open_files(thread.time).0, thread.pid, wait);
                 (Resource::Pipe, self.named(pids, thread.time))
             }
             abi::Resource::FILE_LOCK => {
-                let pids = self.lock_holders(thread, wait);
+                let pids = self.holding_processes(waiting, record);
                 (Resource::FileLock, self.named(pids, thread.time))
             }
+            abi::Resource::IO | abi::Resource::NFS => (Resource::Io, Vec::new()),
             _ => return None,
         };
         Some(Blocker { resource, address: wait.lock, owners })
@@ -89,42 +98,37 @@ impl Owners<'_> {
     }
 
     fn children(&mut self, parent: &abi::Thread, only: u32) -> Vec<Owner> {
-        let wanted =
-            |pid: u32, its_parent: u32| its_parent == parent.pid && (only == 0 || pid == only);
         let owner =
             |pid, name: &[u8]| Owner { pid, tid: None, name: text(name).unwrap_or_default() };
-        let mut children = Vec::new();
         if self.sees_children {
-            let seen = self.processes.living(parent.time).filter(|it| wanted(it.pid, it.parent));
-            children.extend(seen.map(|child| owner(child.pid, &child.name)));
-        } else {
-            let listed =
-                self.lookups.processes(parent.time).iter().filter(|it| wanted(it.pid, it.parent));
-            children.extend(listed.map(|child| owner(child.pid, &child.name)));
+            let pids = if only == 0 { 0..=u32::MAX } else { only..=only };
+            let seen = self.processes.children(parent.pid, pids, parent.time);
+            return seen.take(MAX_OWNERS).map(|child| owner(child.pid, &child.name)).collect();
         }
-        children.sort_by_key(|child| child.pid);
-        children.truncate(MAX_OWNERS);
-        children
+        let listed = self.lookups.processes(parent.time);
+        let pids = if only == 0 { listed.children(parent.pid) } else { &[only] };
+        let children = pids.iter().filter_map(|&pid| listed.get(pid));
+        let children = children.filter(|child| child.parent == parent.pid).take(MAX_OWNERS);
+        children.map(|child| owner(child.pid, &child.name)).collect()
     }
 
-    fn lock_holders(&mut self, thread: &abi::Thread, wait: &abi::Wait) -> Vec<u32> {
-        let [descriptor, first, last] = wait.detail;
-        let mut locks = self.lookups.locks(thread.pid, descriptor as u32);
-        locks.retain(|lock| {
-            lock.pid != thread.pid && *lock.bytes.start() <= last && first <= *lock.bytes.end()
-        });
-        if locks.iter().any(|lock| lock.exclusive) {
-            // Whether shared locks are in the way too depends on what the thread asked for.
-            locks.retain(|lock| lock.exclusive);
+    /// All of the holders of a file lock, or none.
+    fn holding_processes(&mut self, waiting: &abi::Waiting, record: &Record<'_>) -> Vec<u32> {
+        let mut pids = Vec::new();
+        for holder in lock_holders(record) {
+            if holder.pid != 0 {
+                pids.push(holder.pid);
+                continue;
+            }
+            // An open file's address soon passes to another, so the table must be of this wait.
+            let (files, is_new) = self.lookups.open_files(waiting.thread.time);
+            let sharers = files.pids(Opened::Flocked(holder.file));
+            pids.extend(sharers.iter().take(MAX_OWNERS));
+            if !is_new || sharers.is_empty() || !is_still_waiting(self.lookups, &waiting.wait) {
+                return Vec::new();
+            }
         }
-        if locks.is_empty() {
-            return flock_holders(
-                self.lookups.open_files(thread.time),
-                thread.pid,
-                descriptor as u32,
-            );
-        }
-        locks.iter().map(|lock| lock.pid).collect()
+        pids
     }
 
     fn named(&mut self, mut pids: Vec<u32>, since: u64) -> Vec<Owner> {
@@ -134,37 +138,30 @@ impl Owners<'_> {
         pids.sort_unstable();
         pids.dedup();
         let listed = self.lookups.processes(since);
-        let name = |pid| listed.iter().find(|it| it.pid == pid).and_then(|it| text(&it.name));
+        let name = |pid| listed.get(pid).and_then(|it| text(&it.name));
         let owner = |pid| Owner { pid, tid: None, name: name(pid).unwrap_or_default() };
         pids.into_iter().take(MAX_OWNERS).map(owner).collect()
     }
 }
 
-/// The processes that can end a wait on a pipe. The channel is the end that is read from, and the
-/// other end is its neighbour in memory. A FIFO has one end for both.
-fn other_ends(files: &[OpenFile], waiter: u32, wait: &abi::Wait) -> Vec<u32> {
-    let [size, ..] = wait.detail;
-    let reads = |file: &OpenFile| file.pipe == wait.lock && file.can_read;
-    let writes = |file: &OpenFile| match file.vnode {
-        0 => file.pipe != 0 && file.pipe.abs_diff(wait.lock) == size,
-        _ => file.pipe == wait.lock && file.can_write,
-    };
-    let is_reader = wait.resource == abi::Resource::PIPE_DATA;
-    let is_own = |file: &OpenFile| if is_reader { reads(file) } else { writes(file) };
-    let is_other = |file: &&OpenFile| if is_reader { writes(file) } else { reads(file) };
-    // Otherwise the pipe has been closed since, and its address can be another's.
-    let still_open = files.iter().any(|file| file.pid == waiter && is_own(file));
-    files.iter().filter(|_| still_open).filter(is_other).map(|file| file.pid).collect()
+fn lock_holders(record: &Record<'_>) -> impl Iterator<Item = abi::LockHolder> {
+    let section = record.section(SectionKind::LOCK_HOLDERS).unwrap_or_default();
+    let entries = section.chunks_exact(size_of::<abi::LockHolder>());
+    entries.filter_map(|bytes| abi::LockHolder::read_from_bytes(bytes).ok())
 }
 
-/// The kernel keeps no pid for flock(2), and marks a file that waits just as one that holds.
-/// So the holder is known only when there is one other such file.
-fn flock_holders(files: &[OpenFile], waiter: u32, descriptor: u32) -> Vec<u32> {
-    let own = files.iter().find(|file| (file.pid, file.descriptor) == (waiter, descriptor));
-    let Some(own) = own else { return Vec::new() };
-    let others =
-        files.iter().filter(|it| it.asked_flock && it.vnode == own.vnode && it.file != own.file);
-    let others: Vec<_> = others.collect();
-    let is_one = others.windows(2).all(|pair| pair[0].file == pair[1].file);
-    others.iter().filter(|_| is_one).map(|file| file.pid).collect()
+/// The processes that can end a wait on a pipe. The channel is the end that is read from, and the
+/// other end is its neighbour in memory.
+fn other_ends(files: &OpenFiles, waiter: u32, wait: &abi::Wait) -> Vec<u32> {
+    let ([size, ..], end) = (wait.detail, wait.lock);
+    let readers = &[Opened::PipeEnd(end), Opened::FifoReader(end)][..];
+    let [below, above] = [end.wrapping_sub(size), end.wrapping_add(size)].map(Opened::PipeEnd);
+    let writers = &[below, above, Opened::FifoWriter(end)][..];
+    let is_reader = wait.resource == abi::Resource::PIPE_DATA;
+    let (own, other) = if is_reader { (readers, writers) } else { (writers, readers) };
+    // Otherwise the pipe has been closed since, and its address can be another's.
+    if !own.iter().any(|&end| files.pids(end).binary_search(&waiter).is_ok()) {
+        return Vec::new();
+    }
+    other.iter().flat_map(|&end| files.pids(end).iter().take(MAX_OWNERS)).copied().collect()
 }

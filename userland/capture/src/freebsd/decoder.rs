@@ -4,15 +4,17 @@
 //! so that the mappings on both sides of it are known.
 
 use super::{
+    ages::{Age, Ages},
     blockers::Owners,
     files::{Files, path_of},
     lookups::Lookups,
+    open_waits::{OpenWait, OpenWaits, Watched},
+    peek::is_still_waiting,
     processes::{Identity, Processes, mappings_of},
     snapshot::with_snapshot,
 };
 use crate::{
-    Counts, CpuMode, Event, KernelImage, ProcessKey, Running, Status, SweepCounts, TimerCounts,
-    Waiting,
+    Counts, CpuMode, Event, KernelImage, Running, Status, SweepCounts, TimerCounts, Wait, Waiting,
 };
 use rustc_hash::FxHashMap;
 use sample_abi::{self as abi, Malformed, Record, RecordKind, SectionKind};
@@ -20,7 +22,8 @@ use sample_arch::CodeAddress;
 use std::rc::Rc;
 use zerocopy::FromBytes;
 
-/// Past this, samples are delivered without waiting for a sync record.
+/// Past this and a ring's worth for each CPU, samples are delivered without waiting for a sync
+/// record. Each then has only the mappings that its own evidence leaves in no doubt.
 const MAX_HELD_BYTES: usize = 24 << 20;
 /// How long a sample waits for its program's first mappings, which a busy lock can delay.
 const MAPPINGS_WAIT_NS: u64 = 1_000_000_000;
@@ -42,15 +45,17 @@ struct Held {
 }
 
 impl Held {
+    fn bytes(&self) -> &[u8] {
+        &self.chunk[self.bytes.clone()]
+    }
+
     fn record(&self) -> Result<Record<'_>, Malformed> {
-        Ok(Record::split(&self.chunk[self.bytes.clone()])?.ok_or(Malformed)?.0)
+        whole_record(self.bytes())
     }
 }
 
-struct OpenWait {
-    identity: Identity,
-    key: ProcessKey,
-    first_round: u64,
+fn whole_record(bytes: &[u8]) -> Result<Record<'_>, Malformed> {
+    Ok(Record::split(bytes)?.ok_or(Malformed)?.0)
 }
 
 pub struct Decoder<L> {
@@ -62,12 +67,14 @@ pub struct Decoder<L> {
     descriptions: Vec<Held>,
     held: Vec<Held>,
     held_bytes: usize,
+    max_held_bytes: usize,
     /// The sweep's records keep their order: none is held for an earlier time than the last.
     sweep_time: u64,
     /// Records before this time can be delivered, and those up to `released` have been.
     synced: u64,
     released: u64,
-    open_waits: FxHashMap<u32, OpenWait>,
+    open_waits: OpenWaits,
+    ages: Ages,
     counts: Counts,
     /// What has really been delivered, by probe and for waits.
     delivered: Vec<u64>,
@@ -88,16 +95,24 @@ impl<L: Lookups> Decoder<L> {
             descriptions: Vec::new(),
             held: Vec::new(),
             held_bytes: 0,
+            max_held_bytes: MAX_HELD_BYTES,
             sweep_time: 0,
             synced: 0,
             released: 0,
-            open_waits: FxHashMap::default(),
+            open_waits: OpenWaits::default(),
+            ages: Ages::default(),
             counts: Counts { timers: vec![TimerCounts::default(); timers], ..Counts::default() },
             delivered: vec![0; timers],
             delivered_waits: 0,
             kernel_frames: Vec::new(),
             status: Status::Running,
         }
+    }
+
+    /// Makes room for a batch in which the rings of the CPUs, `bytes` in all, come before the sync.
+    pub fn with_room_for_rings(mut self, bytes: usize) -> Self {
+        self.max_held_bytes += bytes;
+        self
     }
 
     /// Takes whole records.
@@ -145,9 +160,9 @@ impl<L: Lookups> Decoder<L> {
         self.take_descriptions(sink)?;
         let mut held = std::mem::take(&mut self.held);
         held.sort_by_key(|record| record.time);
-        let until = if self.held_bytes > MAX_HELD_BYTES { u64::MAX } else { self.synced };
+        let until = if self.held_bytes > self.max_held_bytes { u64::MAX } else { self.synced };
         let ready = held.partition_point(|record| record.time < until || until == u64::MAX);
-        let can_wait = self.held_bytes <= MAX_HELD_BYTES / 2;
+        let can_wait = self.held_bytes <= self.max_held_bytes / 2;
         let mut done = 0;
         for next in &held[..ready] {
             let record = next.record()?;
@@ -159,7 +174,7 @@ impl<L: Lookups> Decoder<L> {
             self.held_bytes -= next.bytes.len();
             self.released = self.released.max(next.time);
             if self.status == Status::Running {
-                self.deliver_record(&record, sink)?;
+                self.deliver_record(&record, next.bytes(), sink)?;
             }
         }
         held.drain(..done);
@@ -181,7 +196,12 @@ impl<L: Lookups> Decoder<L> {
             let record = held.record()?;
             if let Some(mappings) = mappings_of(&record) {
                 numbers.push(record.fixed::<abi::Process>()?.executable);
-                numbers.extend(mappings.map(|mapping| mapping.file));
+                for mapping in mappings {
+                    numbers.push(mapping.file);
+                    if mapping.kind == abi::MappingKind::VDSO {
+                        self.files.read_vdso(&mapping, &self.lookups);
+                    }
+                }
             }
         }
         self.files.refresh(numbers, &mut self.lookups);
@@ -195,17 +215,22 @@ impl<L: Lookups> Decoder<L> {
     fn deliver_record(
         &mut self,
         record: &Record<'_>,
+        bytes: &[u8],
         sink: &mut dyn FnMut(Event<'_>),
     ) -> Result<(), Malformed> {
         match record.kind {
             RecordKind::RUNNING => self.running(record, sink)?,
-            RecordKind::WAITING => self.waiting(record, sink)?,
+            RecordKind::WAITING => self.waiting(record, bytes, sink)?,
             RecordKind::WAIT_ENDED => {
                 let ended = record.fixed::<abi::WaitEnded>()?;
                 self.end_wait(ended.tid, ended.end_round, sink);
             }
             RecordKind::MODULE => sink(Event::KernelImage(&module_of(record)?)),
-            RecordKind::SYNC => sink(Event::Rounds(record.fixed::<abi::Sync>()?.rounds)),
+            RecordKind::SYNC => {
+                let sync = record.fixed::<abi::Sync>()?;
+                sink(Event::Rounds(sync.rounds));
+                self.look_again(sync, sink)?;
+            }
             RecordKind::COUNTS => {
                 self.read_counts(record)?;
                 sink(Event::Counts(&self.counts));
@@ -237,34 +262,87 @@ impl<L: Lookups> Decoder<L> {
         Ok(())
     }
 
+    fn owners(&mut self) -> Owners<'_> {
+        let Self { processes, threads, lookups, sees_children, .. } = self;
+        Owners { processes, threads, lookups, sees_children: *sees_children }
+    }
+
     fn waiting(
         &mut self,
         record: &Record<'_>,
+        bytes: &[u8],
         sink: &mut dyn FnMut(Event<'_>),
     ) -> Result<(), Malformed> {
         let waiting = record.fixed::<abi::Waiting>()?;
-        let abi::Waiting { thread, first_round, .. } = waiting;
-        if self.open_waits.contains_key(&thread.tid) {
+        let abi::Thread { tid, time: seen, .. } = waiting.thread;
+        if self.open_waits.contains(tid) {
             return Err(Malformed);
         }
-        let has_age = waiting.wait.flags.contains(abi::WaitFlags::HAS_AGE);
-        let waited_ns = has_age.then_some(waiting.wait.waited_ns);
-        let Self { processes, threads, lookups, sees_children, .. } = self;
-        let wait = &Owners { processes, threads, lookups, sees_children: *sees_children }
-            .wait(&waiting, record);
+        let age = self.ages.of(&mut self.lookups, &waiting);
+        let (mut wait, can_change) = self.owners().wait(&waiting, record);
+        wait.age_is_lower_bound = age.is_some_and(|age| age.is_lower_bound);
+        self.begin_wait(&waiting, record, &wait, age, sink);
+        if can_change && is_still_waiting(&self.lookups, &waiting.wait) {
+            self.open_waits.watch(tid, seen, Watched { record: bytes.into(), wait, age, seen });
+        }
+        Ok(())
+    }
+
+    /// A wait whose cause has changed ends, and goes on as another.
+    fn look_again(
+        &mut self,
+        sync: abi::Sync,
+        sink: &mut dyn FnMut(Event<'_>),
+    ) -> Result<(), Malformed> {
+        while let Some(watched) = self.open_waits.next_due(sync.time) {
+            let record = whole_record(&watched.record)?;
+            let mut waiting = record.fixed::<abi::Waiting>()?;
+            (waiting.thread.time, waiting.first_round) = (sync.time, sync.rounds);
+            let (mut wait, _) = self.owners().wait(&waiting, &record);
+            wait.age_is_lower_bound = watched.wait.age_is_lower_bound;
+            if !is_still_waiting(&self.lookups, &waiting.wait) {
+                continue;
+            }
+            let knows_less = |old: &Wait| {
+                let has_owner = |it: &Wait| it.blocker.iter().any(|it| !it.owners.is_empty());
+                // The table of open files is not always to be had.
+                waiting.wait.resource == abi::Resource::FILE_LOCK
+                    && has_owner(old)
+                    && !has_owner(&wait)
+            };
+            if knows_less(&watched.wait) {
+                wait = watched.wait.clone();
+            }
+            if wait != watched.wait {
+                self.end_wait(waiting.thread.tid, sync.rounds, sink);
+                self.begin_wait(&waiting, &record, &wait, watched.age, sink);
+            }
+            self.open_waits.watch(waiting.thread.tid, sync.time, Watched { wait, ..watched });
+        }
+        Ok(())
+    }
+
+    fn begin_wait(
+        &mut self,
+        &abi::Waiting { thread, first_round, .. }: &abi::Waiting,
+        record: &Record<'_>,
+        wait: &Wait,
+        age: Option<Age>,
+        sink: &mut dyn FnMut(Event<'_>),
+    ) {
+        let waited_ns = age.map(|age| thread.time.saturating_sub_signed(age.since));
         let program = self.processes.program_of(&thread);
         program.announce(sink);
         program.open_waits += 1;
         let (identity, key) = ((thread.pid, thread.born), program.process.key);
-        self.open_waits.insert(thread.tid, OpenWait { identity, key, first_round });
+        self.open_waits.begin(thread.tid, OpenWait { identity, key, first_round });
         with_snapshot(&thread, record, program, &mut self.kernel_frames, |snapshot| {
             sink(Event::Waiting(&Waiting { snapshot, first_round, wait, waited_ns }));
         });
-        Ok(())
     }
 
     fn end_wait(&mut self, tid: u32, end_round: u64, sink: &mut dyn FnMut(Event<'_>)) {
-        let Some(wait) = self.open_waits.remove(&tid) else { return };
+        let Some(wait) = self.open_waits.end(tid) else { return };
         let rounds = end_round.saturating_sub(wait.first_round);
         self.delivered_waits = self.delivered_waits.saturating_add(rounds);
         self.processes.wait_ended(wait.identity, wait.key);
@@ -295,9 +373,7 @@ impl<L: Lookups> Decoder<L> {
     /// The last counts say what was delivered, so that a record lost on the way would show.
     fn finish(&mut self, rounds: u64, sink: &mut dyn FnMut(Event<'_>)) {
         sink(Event::Rounds(rounds));
-        let mut tids = Vec::from_iter(self.open_waits.keys().copied());
-        tids.sort_unstable();
-        tids.into_iter().for_each(|tid| self.end_wait(tid, rounds, sink));
+        self.open_waits.tids().into_iter().for_each(|tid| self.end_wait(tid, rounds, sink));
         self.counts.sweep.kept = self.delivered_waits;
         for (timer, &delivered) in self.counts.timers.iter_mut().zip(&self.delivered) {
             timer.kept = delivered;

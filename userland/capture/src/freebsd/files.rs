@@ -1,9 +1,9 @@
 //! Turns the kernel's numbers for mapped files into paths and identities.
 
 use super::lookups::Lookups;
-use crate::{FileIdentity, MappedFile};
+use crate::{Backing, FileIdentity, MappedFile};
 use rustc_hash::FxHashMap;
-use sample_abi::{FileFlags, NameFile, until_nul};
+use sample_abi::{FileFlags, Mapping, NameFile, until_nul};
 use std::{
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
@@ -13,6 +13,9 @@ use std::{
 
 /// The kernel holds fewer files than this, so most of so many names are of no more use.
 const MAX_NAMES: usize = 1 << 16;
+/// Many times the size of a Linux program's vDSO, and how many kinds there can be.
+const MAX_VDSO_BYTES: u64 = 1 << 16;
+const MAX_VDSOS: usize = 64;
 
 pub fn path_of(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(until_nul(bytes)).into()
@@ -27,13 +30,19 @@ struct Named {
 
 pub struct Files {
     names: FxHashMap<u64, Named>,
+    /// By their addresses in the kernel.
+    vdsos: FxHashMap<u64, Arc<[u8]>>,
     /// When the run began, in nanoseconds since the epoch.
     started_ns: i64,
 }
 
 impl Files {
     pub fn new(started_ns: u64) -> Self {
-        Self { names: FxHashMap::default(), started_ns: started_ns as i64 }
+        Self {
+            names: FxHashMap::default(),
+            vdsos: FxHashMap::default(),
+            started_ns: started_ns as i64,
+        }
     }
 
     /// Asks again even about known files, as one can be written over between two programs.
@@ -71,6 +80,21 @@ impl Files {
             let written = u64::try_from(answer.modified_ns.saturating_sub(self.started_ns));
             named.rewritten = written.ok().filter(|&time| time <= now).map(|time| (time, before));
         }
+    }
+
+    pub fn read_vdso(&mut self, mapping: &Mapping, lookups: &dyn Lookups) {
+        if !self.vdsos.contains_key(&mapping.offset) && self.vdsos.len() < MAX_VDSOS {
+            let bytes = mapping.end.saturating_sub(mapping.start).min(MAX_VDSO_BYTES);
+            let mut image = vec![0; bytes as usize];
+            if lookups.read_kernel(mapping.offset, &mut image).is_some() {
+                self.vdsos.insert(mapping.offset, image.into());
+            }
+        }
+    }
+
+    pub fn vdso(&self, address: u64) -> Backing {
+        let named = |image| Backing::Memory { name: "[vdso]", image: Arc::clone(image) };
+        self.vdsos.get(&address).map_or(Backing::Anonymous, named)
     }
 
     pub fn path(&self, number: u64) -> Option<&Path> {

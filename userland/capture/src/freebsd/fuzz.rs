@@ -2,10 +2,11 @@
 
 use super::{
     decoder::{Decoder, take_whole_records},
-    lookups::{FileLock, Lookups, OpenFile, Relative},
+    lookups::{Definitions, KernelPart, Lookups, OpenFiles, Opened, Relative, Relatives},
 };
 use crate::{Event, Status};
 use sample_abi::{FileFlags, Malformed, NameFile};
+use std::rc::Rc;
 use zerocopy::FromZeros;
 
 /// Decodes a run with two probes, whose stream is read `read_bytes` at a time.
@@ -31,8 +32,8 @@ pub fn decode_records(
 
 /// Process 1 and its child, which share a pipe and a locked file.
 struct TwoProcesses {
-    files: Vec<OpenFile>,
-    processes: Vec<Relative>,
+    files: OpenFiles,
+    processes: Relatives,
     lookups: i64,
 }
 
@@ -40,12 +41,10 @@ impl TwoProcesses {
     fn new() -> Self {
         let files = [1, 2].into_iter().flat_map(|pid| {
             let own = u64::from(pid);
-            let open = OpenFile { pid, can_read: true, can_write: true, ..OpenFile::default() };
-            let pipe = OpenFile { file: own, pipe: own * 0x100, ..open };
-            [pipe, OpenFile { descriptor: 3, file: own + 2, vnode: 1, asked_flock: true, ..open }]
+            [(Opened::PipeEnd(own * 0x100), pid), (Opened::Flocked(own), pid)]
         });
         let processes = [1, 2].map(|pid| Relative { pid, parent: pid - 1, name: b"sh".into() });
-        Self { files: files.collect(), processes: processes.into(), lookups: 0 }
+        Self { files: files.collect(), processes: processes.into_iter().collect(), lookups: 0 }
     }
 }
 
@@ -62,15 +61,25 @@ impl Lookups for TwoProcesses {
         (answers.collect(), u64::MAX)
     }
 
-    fn open_files(&mut self, _: u64) -> &[OpenFile] {
-        &self.files
+    fn open_files(&mut self, _: u64) -> (&OpenFiles, bool) {
+        (&self.files, true)
     }
 
-    fn processes(&mut self, _: u64) -> &[Relative] {
+    fn processes(&mut self, _: u64) -> &Relatives {
         &self.processes
     }
 
-    fn locks(&mut self, _: u32, descriptor: u32) -> Vec<FileLock> {
-        vec![FileLock { pid: 2, exclusive: descriptor == 0, bytes: 0..=9 }]
+    fn definitions(&mut self, _: KernelPart) -> Rc<Definitions> {
+        Rc::default()
+    }
+
+    /// Its memory is all zeros, so a wait whose record says so goes on for good.
+    fn read_kernel(&self, _: u64, out: &mut [u8]) -> Option<()> {
+        out.fill(0);
+        Some(())
+    }
+
+    fn origin_ns(&self) -> u64 {
+        0
     }
 }

@@ -1,7 +1,9 @@
 //! The FreeBSD source. Only `live` makes system calls, so the rest is tested on any host.
 #![cfg_attr(not(target_os = "freebsd"), allow(dead_code))]
 
+mod ages;
 mod blockers;
+mod ctf;
 mod decoder;
 mod files;
 #[cfg(feature = "fuzzing")]
@@ -9,11 +11,14 @@ pub mod fuzz;
 #[cfg(target_os = "freebsd")]
 mod live;
 mod lookups;
+mod open_waits;
+mod peek;
 mod processes;
 mod snapshot;
 mod spaces;
 #[cfg(test)]
 mod tests;
+mod zfs;
 
 #[cfg(target_os = "freebsd")]
 pub use live::{limits, list_processes, start};

@@ -10,7 +10,11 @@ use sample_abi::{
     self as abi, MappingKind, ProcessEvent, ProcessFlags, Record, SectionKind, ThreadFlags,
     until_nul,
 };
-use std::{collections::VecDeque, path::Path};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    ops::RangeInclusive,
+    path::Path,
+};
 use zerocopy::FromBytes;
 
 /// A process runs on for a moment after it has left the kernel's list.
@@ -53,11 +57,14 @@ impl Program {
 struct Life {
     programs: Vec<Program>,
     gone: bool,
+    parent: u32,
 }
 
 #[derive(Default)]
 pub struct Processes {
     lives: FxHashMap<Identity, Life>,
+    /// Each process that has been described, after its parent's pid.
+    by_parent: BTreeSet<(u32, Identity)>,
     /// When each program ended, in order.
     endings: VecDeque<(u64, Identity)>,
     keys: u64,
@@ -103,6 +110,8 @@ impl Processes {
             return self.end_life(identity, fixed.time);
         }
         let life = self.lives.entry(identity).or_default();
+        self.by_parent.remove(&(std::mem::replace(&mut life.parent, fixed.parent), identity));
+        self.by_parent.insert((fixed.parent, identity));
         let mut sure_from = 0;
         if let Some(last) = life.programs.last_mut().filter(|last| last.ended.is_none())
             && last.number.is_some_and(|number| number != fixed.program)
@@ -193,6 +202,7 @@ impl Processes {
                 }
             }
             if life.programs.is_empty() {
+                self.by_parent.remove(&(life.parent, identity));
                 self.lives.remove(&identity);
             } else if gone || life.programs.iter().any(is_over) {
                 self.endings.push_back((time, identity));
@@ -204,9 +214,16 @@ impl Processes {
         Some(&self.lives.get(&identity)?.programs.last()?.process)
     }
 
-    /// Every process that had not exited by `time`.
-    pub fn living(&self, time: u64) -> impl Iterator<Item = &Process> {
-        self.lives.values().filter_map(move |life| {
+    /// The children among `pids` that had not exited by `time`, by pid.
+    pub fn children(
+        &self,
+        parent: u32,
+        pids: RangeInclusive<u32>,
+        time: u64,
+    ) -> impl Iterator<Item = &Process> {
+        let children = (parent, (*pids.start(), 0))..=(parent, (*pids.end(), u64::MAX));
+        self.by_parent.range(children).filter_map(move |(_, identity)| {
+            let life = self.lives.get(identity)?;
             let program = life.programs.last().filter(|it| !life.gone || it.described >= time)?;
             Some(&program.process)
         })
@@ -244,7 +261,7 @@ fn layout_of(
     root: Option<&Path>,
     files: &Files,
 ) -> Option<Layout> {
-    let mapping = |mapping: abi::Mapping| {
+    let mapping = |mut mapping: abi::Mapping| {
         let backing = match mapping.kind {
             MappingKind::FILE => {
                 let is_program = mapping.file == fixed.executable;
@@ -253,6 +270,7 @@ fn layout_of(
                 Backing::File(files.file(mapping.file, fixed.time, root, &fallback))
             }
             MappingKind::SIGNAL_TRAMPOLINE => Backing::SignalTrampoline,
+            MappingKind::VDSO => files.vdso(std::mem::take(&mut mapping.offset)),
             _ => Backing::Anonymous,
         };
         (

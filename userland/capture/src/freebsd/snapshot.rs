@@ -3,7 +3,7 @@
 use super::{processes::Program, spaces::Evidence};
 use crate::{AddressSpace, Snapshot, StackPiece, User, UserState};
 use sample_abi::{
-    RETURN_ADDRESS, Record, SectionKind, Thread, ThreadFlags, UserRegisters, until_nul,
+    FilePage, RETURN_ADDRESS, Record, SectionKind, Thread, ThreadFlags, UserRegisters, until_nul,
 };
 use sample_arch::{Arch, CodeAddress, Registers};
 use sample_arch_native::Native;
@@ -25,7 +25,7 @@ pub fn with_snapshot(
     deliver: impl FnOnce(Snapshot<'_>),
 ) {
     kernel.clear();
-    let (mut saved, mut stack) = (None, Vec::new());
+    let (mut saved, mut stack, mut pages) = (None, Vec::new(), Vec::new());
     for (kind, contents) in record.sections() {
         match kind {
             SectionKind::KERNEL_FRAMES => kernel.extend(contents.as_chunks().0.iter().map(frame)),
@@ -33,6 +33,10 @@ pub fn with_snapshot(
             SectionKind::USER_STACK => {
                 let piece = u64::read_from_prefix(contents).ok();
                 stack.extend(piece.map(|(address, bytes)| StackPiece { address, bytes }));
+            }
+            SectionKind::FILE_PAGES => {
+                let entries = contents.chunks_exact(size_of::<FilePage>());
+                pages.extend(entries.filter_map(|bytes| FilePage::read_from_bytes(bytes).ok()));
             }
             _ => {}
         }
@@ -47,11 +51,16 @@ pub fn with_snapshot(
         Some((saved, isa)) => {
             registers = Registers::from_parts(saved.pc, saved.known, saved.values);
             let (time, version, object) = (thread.time, thread.map_version, thread.code_object);
+            pages.extend((object != 0).then_some(FilePage {
+                address: saved.pc,
+                object,
+                reserved: 0,
+            }));
             let address_space = if time < program.sure_from {
                 unknown = AddressSpace::new(Vec::new());
                 &unknown
             } else {
-                program.spaces.at(Evidence { time, version, pc: saved.pc, object })
+                program.spaces.at(Evidence { time, version, pages: &pages })
             };
             User::State(UserState {
                 frame_chain: &[],

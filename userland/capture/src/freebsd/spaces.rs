@@ -5,6 +5,7 @@
 //! two looks, and gets only what is safe to assume.
 
 use crate::{AddressSpace, Backing, Mapping};
+use sample_abi::FilePage;
 use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 /// Past this many, the vacated ranges are joined into one.
@@ -52,16 +53,15 @@ struct Look {
 
 /// What a sample says of its own mappings.
 #[derive(Clone, Copy)]
-pub struct Evidence {
+pub struct Evidence<'a> {
     pub time: u64,
     pub version: u32,
-    pub pc: u64,
-    /// The file pages at `pc`, or 0.
-    pub object: u32,
+    /// The files that its pc and the words of its stack pointed into.
+    pub pages: &'a [FilePage],
 }
 
-/// The spaces that were joined, and the start of the mapping that the pc confirmed.
-type JoinKey = (Option<u64>, Option<u64>, Option<(u64, u32)>);
+/// The spaces that were joined, and the start and object of each mapping that was confirmed.
+type JoinKey = (Option<u64>, Option<u64>, Vec<(u64, u32)>);
 
 #[derive(Default)]
 pub struct Spaces {
@@ -118,7 +118,7 @@ impl Spaces {
         }
     }
 
-    pub fn at(&mut self, sample: Evidence) -> &Arc<AddressSpace> {
+    pub fn at(&mut self, sample: Evidence<'_>) -> &Arc<AddressSpace> {
         let next = self.looks.partition_point(|look| look.time <= sample.time);
         let around = [next.wrapping_sub(1), next];
         let is_exact = |&index: &usize| {
@@ -127,17 +127,16 @@ impl Spaces {
         if let Some(index) = around.into_iter().find(is_exact) {
             return &self.looks[index].layout.space;
         }
-        let confirmed = around.into_iter().filter(|_| sample.object != 0).find_map(|index| {
-            self.looks.get(index)?.layout.confirmed(sample.pc, sample.object).cloned()
-        });
-        if sample.object != 0 && confirmed.is_none() {
-            // The pc is in a file that came and went unseen, so what was seen there is in doubt.
-            for index in around {
-                let seen = self.looks.get(index).and_then(|look| look.layout.space.find(sample.pc));
-                if let Some(range) = seen.map(|mapping| mapping.range.clone()) {
-                    self.vacate(range);
-                }
+        let mut confirmed = Vec::new();
+        for &FilePage { address, object, .. } in sample.pages {
+            let layouts = || around.into_iter().filter_map(|at| Some(&self.looks.get(at)?.layout));
+            if let Some(mapping) = layouts().find_map(|it| it.confirmed(address, object)) {
+                confirmed.push((mapping.clone(), object));
+                continue;
             }
+            // A file came and went there unseen, so what was seen there is in doubt.
+            let seen = layouts().filter_map(|it| Some(it.space.find(address)?.range.clone()));
+            Vec::from_iter(seen).into_iter().for_each(|range| self.vacate(range));
         }
         let [before, after] =
             around.map(|index| self.looks.get(index).map(|look| &look.layout.space));
@@ -145,9 +144,12 @@ impl Spaces {
         if let Some(space) = before.filter(|_| ids.0 == ids.1 && self.vacated.is_empty()) {
             return space;
         }
-        let confirmed = confirmed.filter(|mapping| self.is_vacated(mapping));
+        confirmed.retain(|(mapping, _)| self.is_vacated(mapping));
+        confirmed.sort_by_key(|(mapping, _)| mapping.range.start);
+        confirmed.dedup_by(|(next, _), (last, _)| overlap(&next.range, &last.range));
         let key =
-            (ids.0, ids.1, confirmed.as_ref().map(|mapping| (mapping.range.start, sample.object)));
+            (ids.0, ids.1, Vec::from_iter(confirmed.iter().map(|it| (it.0.range.start, it.1))));
+        let confirmed = confirmed.into_iter().map(|(mapping, _)| mapping).collect();
         let cached = self.joined.take().filter(|joined| joined.0 == key);
         let joined = cached.unwrap_or_else(|| (key, self.join(before, after, confirmed)));
         &self.joined.insert(joined).1
@@ -161,12 +163,12 @@ impl Spaces {
         &self,
         before: Option<&Arc<AddressSpace>>,
         after: Option<&Arc<AddressSpace>>,
-        confirmed: Option<Mapping>,
+        confirmed: Vec<Mapping>,
     ) -> Arc<AddressSpace> {
         // Every file that left between the two is in a vacated range, so the later look has the rest.
         let latest = after.or(before).map_or(&[][..], |space| space.mappings());
         let displaced = |mapping: &Mapping| {
-            confirmed.as_ref().is_some_and(|confirmed| overlap(&confirmed.range, &mapping.range))
+            confirmed.iter().any(|confirmed| overlap(&confirmed.range, &mapping.range))
         };
         let mut mappings: Vec<_> = latest
             .iter()

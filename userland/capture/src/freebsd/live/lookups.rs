@@ -1,16 +1,18 @@
 //! The questions that can hang on a stuck system, asked where they can be abandoned.
 
 use super::{
-    super::lookups::{FileLock, Lookups, OpenFile, Relative},
+    super::lookups::{Definitions, KernelPart, Lookups, OpenFiles, Opened, Relatives},
+    definitions,
     device::Device,
     system::{self, entries, field, sysctl},
 };
 use rustc_hash::FxHashMap;
-use sample_abi::{DEVICE, FileFlags, IOCTL_NAME_FILE, NameFile};
+use sample_abi::{DEVICE, FileFlags, IOCTL_NAME_FILE, IOCTL_READ_KERNEL, NameFile, ReadKernel};
 use sample_guard::{Guard, Job};
 use std::{
     collections::BTreeMap,
     fs::File,
+    rc::Rc,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -20,39 +22,21 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 const REST_FACTOR: u32 = 20;
 /// How long a file system that hung is left alone.
 const HUNG_REST: Duration = Duration::from_secs(600);
+/// How long to do without definitions that could not be read in time.
+const DEFINITIONS_REST: Duration = Duration::from_secs(30);
 
 /// Offsets and values in the kernel's `struct xfile`.
 mod xfile {
     pub const PID: usize = 8;
-    pub const DESCRIPTOR: usize = 16;
     pub const FILE: usize = 24;
     pub const TYPE: usize = 32;
     pub const DATA: usize = 56;
-    pub const VNODE: usize = 64;
     pub const FLAGS: usize = 72;
     pub const TYPE_PIPE: u16 = 3;
     pub const TYPE_FIFO: u16 = 4;
     pub const READ: u32 = 1;
     pub const WRITE: u32 = 2;
     pub const HAS_LOCK: u32 = 0x4000;
-}
-
-/// Offsets in `struct kinfo_file`.
-mod kinfo_file {
-    pub const DESCRIPTOR: usize = 8;
-    pub const FSID: usize = 288;
-    pub const FILE_ID: usize = 304;
-}
-
-/// Offsets and values in `struct kinfo_lockf`.
-mod kinfo_lockf {
-    pub const ACCESS: usize = 4;
-    pub const PID: usize = 12;
-    pub const FSID: usize = 24;
-    pub const FILE_ID: usize = 40;
-    pub const START: usize = 48;
-    pub const LENGTH: usize = 56;
-    pub const WRITE: u32 = 2;
 }
 
 /// Keeps a question from being asked too often.
@@ -72,39 +56,37 @@ impl Pace {
     }
 }
 
+#[derive(Default)]
 struct Cached<T> {
-    rows: Vec<T>,
-    /// The time in the run when they were fetched.
+    table: T,
+    /// The time in the run when it was fetched.
     fetched: Option<u64>,
     pace: Pace,
 }
 
 impl<T> Cached<T> {
-    fn new() -> Self {
-        Self { rows: Vec::new(), fetched: None, pace: Pace::default() }
-    }
-
-    fn get(&mut self, since: u64, now: u64, fetch: impl FnOnce() -> Vec<T>) -> &[T] {
-        if self.fetched.is_none_or(|fetched| fetched < since)
-            && let Some(rows) = self.pace.ask(fetch)
+    /// Also gives whether the table is no older than `since`.
+    fn get(&mut self, since: u64, now: u64, fetch: impl FnOnce() -> T) -> (&T, bool) {
+        if self.fetched < Some(since)
+            && let Some(table) = self.pace.ask(fetch)
         {
-            (self.rows, self.fetched) = (rows, Some(now));
+            (self.table, self.fetched) = (table, Some(now.max(since)));
         }
-        &self.rows
+        (&self.table, self.fetched >= Some(since))
     }
 }
 
 pub struct LiveLookups {
     device: Arc<Device>,
     run: u32,
-    started: SystemTime,
     guard: Guard,
     /// When each question to each mount last hung.
     hung: FxHashMap<(u64, u32), Instant>,
-    open_files: Cached<OpenFile>,
-    processes: Cached<Relative>,
-    /// When the table of locks last hung.
-    locks_hung: Option<Instant>,
+    open_files: Cached<OpenFiles>,
+    processes: Cached<Relatives>,
+    /// With the time at which to ask again, if the question hung.
+    definitions: FxHashMap<KernelPart, (Rc<Definitions>, Option<Instant>)>,
+    origin_ns: u64,
 }
 
 fn names_in(bytes: &[u8]) -> impl Iterator<Item = NameFile> {
@@ -118,63 +100,43 @@ fn name_in_worker(request: &[u8]) -> Vec<u8> {
     Vec::from_iter(names_in(request).filter_map(name)).as_bytes().to_vec()
 }
 
-fn open_file(entry: &[u8]) -> OpenFile {
-    let flags: u32 = field(entry, xfile::FLAGS);
-    let is_pipe = matches!(field(entry, xfile::TYPE), xfile::TYPE_PIPE | xfile::TYPE_FIFO);
-    OpenFile {
-        pid: field(entry, xfile::PID),
-        descriptor: field(entry, xfile::DESCRIPTOR),
-        file: field(entry, xfile::FILE),
-        pipe: if is_pipe { field(entry, xfile::DATA) } else { 0 },
-        vnode: field(entry, xfile::VNODE),
-        can_read: flags & xfile::READ != 0,
-        can_write: flags & xfile::WRITE != 0,
-        asked_flock: flags & xfile::HAS_LOCK != 0,
-    }
+/// What one descriptor has open, of the things that a thread can wait for.
+fn opened(entry: &[u8]) -> impl Iterator<Item = (Opened, u32)> {
+    let (kind, data): (u16, _) = (field(entry, xfile::TYPE), field(entry, xfile::DATA));
+    let has = |flag| field::<u32>(entry, xfile::FLAGS) & flag != 0;
+    let kinds = [
+        (kind == xfile::TYPE_PIPE).then_some(Opened::PipeEnd(data)),
+        (kind == xfile::TYPE_FIFO && has(xfile::READ)).then_some(Opened::FifoReader(data)),
+        (kind == xfile::TYPE_FIFO && has(xfile::WRITE)).then_some(Opened::FifoWriter(data)),
+        has(xfile::HAS_LOCK).then(|| Opened::Flocked(field(entry, xfile::FILE))),
+    ];
+    kinds.into_iter().flatten().map(|opened| (opened, field(entry, xfile::PID)))
 }
 
-/// The request is a pid and a descriptor. The answer is the kernel's entries for that file's locks.
-fn locks_in_worker(request: &[u8]) -> Vec<u8> {
-    let [pid, descriptor]: [i32; 2] = field(request, 0);
-    let files = sysctl(c"kern.proc.filedesc", &[pid]);
-    let file =
-        entries(&files).find(|file| field::<i32>(file, kinfo_file::DESCRIPTOR) == descriptor);
-    let Some(file) = file else { return Vec::new() };
-    let id: [u64; 2] = [kinfo_file::FSID, kinfo_file::FILE_ID].map(|offset| field(file, offset));
-    let on_file = |lock: &&[u8]| {
-        id == [kinfo_lockf::FSID, kinfo_lockf::FILE_ID].map(|offset| field(lock, offset))
-    };
-    entries(&sysctl(c"kern.lockf", &[])).filter(on_file).flatten().copied().collect()
-}
-
-fn file_lock(entry: &[u8]) -> Option<FileLock> {
-    let (start, length): (u64, u64) =
-        (field(entry, kinfo_lockf::START), field(entry, kinfo_lockf::LENGTH));
-    Some(FileLock {
-        // The pid of a flock(2) lock is -1.
-        pid: field::<i32>(entry, kinfo_lockf::PID).try_into().ok()?,
-        exclusive: field::<u32>(entry, kinfo_lockf::ACCESS) == kinfo_lockf::WRITE,
-        bytes: start..=length.checked_sub(1).map_or(u64::MAX, |more| start.saturating_add(more)),
-    })
+fn uptime() -> Duration {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes one structure.
+    unsafe { libc::clock_gettime(libc::CLOCK_UPTIME, &mut now) };
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
 impl LiveLookups {
     pub fn new(device: Arc<Device>, run: u32, started: SystemTime, guard: Guard) -> Self {
-        let (open_files, processes) = (Cached::new(), Cached::new());
+        let origin = uptime().saturating_sub(started.elapsed().unwrap_or_default());
         Self {
             device,
             run,
-            started,
             guard,
             hung: FxHashMap::default(),
-            open_files,
-            processes,
-            locks_hung: None,
+            open_files: Cached::default(),
+            processes: Cached::default(),
+            definitions: FxHashMap::default(),
+            origin_ns: origin.as_nanos() as u64,
         }
     }
 
     fn now(&self) -> u64 {
-        self.started.elapsed().unwrap_or_default().as_nanos() as u64
+        (uptime().as_nanos() as u64).saturating_sub(self.origin_ns)
     }
 
     /// Asks one mount for all that it can tell in time: everything, or else the paths.
@@ -212,25 +174,47 @@ impl Lookups for LiveLookups {
         (names.collect(), self.now())
     }
 
-    fn open_files(&mut self, since: u64) -> &[OpenFile] {
+    fn open_files(&mut self, since: u64) -> (&OpenFiles, bool) {
         let now = self.now();
         self.open_files.get(since, now, || {
             let table = self.guard.call(|_| sysctl(c"kern.file", &[]), &[]).unwrap_or_default();
-            entries(&table).map(open_file).collect()
+            entries(&table).flat_map(opened).collect()
         })
     }
 
-    fn processes(&mut self, since: u64) -> &[Relative] {
+    fn processes(&mut self, since: u64) -> &Relatives {
         let now = self.now();
-        self.processes.get(since, now, || system::processes(&mut self.guard).unwrap_or_default())
+        let fetch = || system::processes(&mut self.guard).into_iter().flatten().collect();
+        self.processes.get(since, now, fetch).0
     }
 
-    fn locks(&mut self, pid: u32, descriptor: u32) -> Vec<FileLock> {
-        if self.locks_hung.is_some_and(|since| since.elapsed() < HUNG_REST) {
-            return Vec::new();
+    fn definitions(&mut self, part: KernelPart) -> Rc<Definitions> {
+        let now = Instant::now();
+        let (known, retry) = self.definitions.entry(part).or_insert((Rc::default(), Some(now)));
+        if retry.take_if(|retry| *retry <= now).is_some() {
+            match definitions::read(&mut self.guard, part) {
+                Ok(read) => *known = Rc::new(read),
+                Err(error) => {
+                    log::info!("cannot read the definitions of {}: {error}", part.module);
+                    *retry = Some(Instant::now() + DEFINITIONS_REST);
+                }
+            }
         }
-        let table = self.guard.call(locks_in_worker, [pid, descriptor].as_bytes());
-        self.locks_hung = table.is_err().then(Instant::now);
-        entries(&table.unwrap_or_default()).filter_map(file_lock).collect()
+        Rc::clone(known)
+    }
+
+    fn read_kernel(&self, mut address: u64, out: &mut [u8]) -> Option<()> {
+        let mut read = ReadKernel::new_zeroed();
+        for piece in out.chunks_mut(read.data.len()) {
+            (read.address, read.bytes) = (address, piece.len() as u64);
+            self.device.ioctl(IOCTL_READ_KERNEL, &mut read).ok()?;
+            piece.copy_from_slice(&read.data[..piece.len()]);
+            address = address.wrapping_add(read.bytes);
+        }
+        Some(())
+    }
+
+    fn origin_ns(&self) -> u64 {
+        self.origin_ns
     }
 }

@@ -1,5 +1,6 @@
 //! A run on `/dev/sample`.
 
+mod definitions;
 mod device;
 mod lookups;
 mod reader;
@@ -35,12 +36,10 @@ pub fn start(config: &Config) -> Result<Box<dyn Source>, Error> {
     system.started = SystemTime::UNIX_EPOCH + Duration::from_nanos(started.started_ns);
     let sees_children = !matches!(config.target, crate::Target::Processes(_));
     let lookups = LiveLookups::new(Arc::clone(&device), started.run, system.started, guard);
-    Ok(Box::new(Run {
-        reader: Reader::spawn(Arc::clone(&device))?,
-        decoder: Decoder::new(lookups, started.started_ns, config.probes.len(), sees_children),
-        device,
-        system,
-    }))
+    let ring_kb = system::sysctl_number(c"kern.sample.ring_kb").unwrap_or(0) as usize;
+    let decoder = Decoder::new(lookups, started.started_ns, config.probes.len(), sees_children)
+        .with_room_for_rings(system.cpus.len() * ring_kb * 1024);
+    Ok(Box::new(Run { reader: Reader::spawn(Arc::clone(&device))?, decoder, device, system }))
 }
 
 fn malformed(_: Malformed) -> Error {

@@ -48,6 +48,7 @@ impl Reader {
         let shared = Arc::new(Shared::default());
         let (theirs, source) = (Arc::clone(&shared), Arc::clone(&device));
         let read = move || {
+            outrank_the_load();
             let error = read_all(&source, &theirs).err();
             theirs.lock().error = error;
             theirs.changed.notify_all();
@@ -80,6 +81,16 @@ impl Drop for Reader {
         if let (Ok(()), Some(thread)) = (self.device.stop(), self.thread.take()) {
             let _ = thread.join();
         }
+    }
+}
+
+/// Gives this thread the lowest real-time priority, so that the load which it samples cannot make
+/// it lose samples. It only copies what the kernel's budget has let through.
+fn outrank_the_load() {
+    let mut priority = libc::rtprio { type_: libc::RTP_PRIO_REALTIME, prio: libc::RTP_PRIO_MAX };
+    // SAFETY: the call reads one structure.
+    if unsafe { libc::rtprio_thread(libc::RTP_SET, 0, &mut priority) } != 0 {
+        log::info!("cannot raise the reader's priority: {}", io::Error::last_os_error());
     }
 }
 

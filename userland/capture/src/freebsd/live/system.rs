@@ -5,7 +5,13 @@ use crate::{Error, KernelImage, Limits, ListedProcess, System};
 use libc::{c_char, c_int};
 use sample_abi::until_nul;
 use sample_guard::{DEFAULT_DEADLINE, Guard};
-use std::{ffi::CStr, mem::offset_of, ptr, time::SystemTime};
+use std::{
+    ffi::{CStr, CString},
+    mem::offset_of,
+    path::PathBuf,
+    ptr,
+    time::SystemTime,
+};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// The kernel's `struct kld_file_stat`.
@@ -20,7 +26,17 @@ struct LoadedFile {
     path: [u8; 1024],
 }
 
+/// The kernel's `struct kld_sym_lookup`.
+#[repr(C)]
+struct SymbolLookup {
+    version: u32,
+    name: *const c_char,
+    address: u64,
+    size: usize,
+}
+
 unsafe extern "C" {
+    fn kldsym(id: c_int, command: c_int, lookup: *mut SymbolLookup) -> c_int;
     pub fn kldload(file: *const c_char) -> c_int;
     pub fn modfind(name: *const c_char) -> c_int;
     safe fn kldnext(id: c_int) -> c_int;
@@ -121,24 +137,35 @@ pub fn list_processes() -> Result<Vec<ListedProcess>, Error> {
     Ok(processes.into_iter().filter(|process| !is_worker(process)).map(listed).collect())
 }
 
-/// The linker's lock is held while a module loads, so this runs in the guard's worker.
-fn loaded_files(_: &[u8]) -> Vec<u8> {
-    let mut table = Vec::new();
-    for id in
-        std::iter::successors(Some(kldnext(0)), |&id| Some(kldnext(id))).take_while(|&id| id > 0)
-    {
+/// The kernel, then its modules. This and the next two wait for the linker's lock, which is held
+/// while a module loads, so they run in the guard's worker.
+fn loaded_files() -> impl Iterator<Item = LoadedFile> {
+    let ids = std::iter::successors(Some(kldnext(0)), |&id| Some(kldnext(id)));
+    ids.take_while(|&id| id > 0).filter_map(|id| {
         let mut file =
             LoadedFile { version: size_of::<LoadedFile>() as u32, ..LoadedFile::new_zeroed() };
         // SAFETY: `file` is the structure that its version names.
-        if unsafe { kldstat(id, &mut file) } == 0 {
-            table.extend(file.as_bytes());
-        }
-    }
-    table
+        (unsafe { kldstat(id, &mut file) } == 0).then_some(file)
+    })
+}
+
+/// The file of a module, or the kernel's if no such module is loaded.
+pub fn file_with(module: &str) -> Option<PathBuf> {
+    let path = loaded_files().map(|file| path_of(&file.path)).find(|path| path.ends_with(module));
+    path.or_else(|| Some(path_of(&sysctl(c"kern.bootfile", &[]))).filter(|it| it.is_absolute()))
+}
+
+pub fn kernel_symbol(name: &str) -> Option<u64> {
+    const LOOK_UP: c_int = 1;
+    let (name, version) = (CString::new(name).ok()?, size_of::<SymbolLookup>() as u32);
+    let mut lookup = SymbolLookup { version, name: name.as_ptr(), address: 0, size: 0 };
+    // SAFETY: `lookup` is the structure that its version names, and the name outlives the call.
+    (unsafe { kldsym(0, LOOK_UP, &mut lookup) } == 0).then_some(lookup.address)
 }
 
 fn kernel_images(guard: &mut Guard) -> Vec<KernelImage> {
-    let table = guard.call(loaded_files, &[]).unwrap_or_else(|error| {
+    let list = |_: &[u8]| Vec::from_iter(loaded_files()).as_bytes().to_vec();
+    let table = guard.call(list, &[]).unwrap_or_else(|error| {
         log::warn!(
             "cannot list the kernel's modules ({error}); kernel frames are shown as addresses"
         );

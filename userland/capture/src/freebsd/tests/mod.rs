@@ -1,20 +1,23 @@
 //! The decoder, on made-up streams.
 
+mod ages;
+
 use super::{
     decoder::{Decoder, take_whole_records},
-    lookups::{FileLock, Lookups, OpenFile, Relative},
+    lookups::{Definitions, KernelPart, Lookups, OpenFiles, Relatives},
 };
-use crate::{Backing, Event, ProcessKey, Snapshot, Status, User};
+use crate::{Backing, Event, ProcessKey, Running, Snapshot, Status, User};
 use proptest::{prelude::*, test_runner::RngSeed};
 use sample_abi::{self as abi, ProcessEvent, RecordKind, SectionKind};
-use std::collections::HashMap;
+use std::{collections::HashMap, rc::Rc};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 const PID: u32 = 7;
 const CODE: u64 = 0x1000;
 
 /// File `n` is `/n`.
-struct Named;
+#[derive(Default)]
+struct Named(OpenFiles, Relatives);
 
 impl Lookups for Named {
     fn name_files(&mut self, numbers: &[u64]) -> (Vec<abi::NameFile>, u64) {
@@ -26,14 +29,20 @@ impl Lookups for Named {
         };
         (numbers.iter().map(name).collect(), 0)
     }
-    fn open_files(&mut self, _: u64) -> &[OpenFile] {
-        &[]
+    fn open_files(&mut self, _: u64) -> (&OpenFiles, bool) {
+        (&self.0, true)
     }
-    fn processes(&mut self, _: u64) -> &[Relative] {
-        &[]
+    fn processes(&mut self, _: u64) -> &Relatives {
+        &self.1
     }
-    fn locks(&mut self, _: u32, _: u32) -> Vec<FileLock> {
-        Vec::new()
+    fn definitions(&mut self, _: KernelPart) -> Rc<Definitions> {
+        Rc::default()
+    }
+    fn read_kernel(&self, _: u64, _: &mut [u8]) -> Option<()> {
+        None
+    }
+    fn origin_ns(&self) -> u64 {
+        0
     }
 }
 
@@ -105,7 +114,7 @@ fn decode(
     mut sink: impl FnMut(Event<'_>),
 ) -> Result<Status, abi::Malformed> {
     let (mut decoder, mut buffer, mut status) =
-        (Decoder::new(Named, 1, 0, true), Vec::new(), Status::Running);
+        (Decoder::new(Named::default(), 1, 0, true), Vec::new(), Status::Running);
     for read in stream.chunks(step) {
         buffer.extend(read);
         let (chunk, _) = take_whole_records(&buffer)?;
@@ -158,6 +167,42 @@ fn a_library_that_came_and_went_between_equal_looks_is_not_given_the_others_name
         [look(10, 0, 1, 1, ProcessEvent::SEEN, 1), look(20, 0, 1, 9, ProcessEvent::SEEN, 1)];
     let samples = resolve(&[looks.concat(), sample(12, 0, 2, 0), sample(15, 0, 5, 2)]);
     assert_eq!([&samples[0].1, &samples[1].1], ["/1", "?"]);
+}
+
+/// A sample whose pc is in no file, and whose stack points into `object` at `CODE`.
+fn sample_called_from(time: u64, map_version: u32, object: u32) -> Vec<u8> {
+    let mut bytes = sample(time, 0, map_version, 0);
+    bytes.extend(
+        abi::SectionHeader { bytes: 16, kind: SectionKind::FILE_PAGES, reserved: 0 }.as_bytes(),
+    );
+    bytes.extend(abi::FilePage { address: CODE + 5, object, reserved: 0 }.as_bytes());
+    (bytes.len() as u32).write_to_prefix(&mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn a_caller_in_a_library_that_took_anothers_place_is_not_given_the_others_name() {
+    let looks =
+        [look(10, 0, 1, 1, ProcessEvent::SEEN, 1), look(20, 0, 1, 9, ProcessEvent::SEEN, 1)];
+    let samples =
+        resolve(&[looks.concat(), sample_called_from(12, 3, 2), sample_called_from(15, 7, 1)]);
+    assert_eq!([&samples[0].1, &samples[1].1], ["?", "/1"]);
+}
+
+#[test]
+fn a_backlog_that_is_delivered_before_its_sync_gets_no_stale_names() {
+    let mut stream = look(10, 0, 1, 1, ProcessEvent::SEEN, 1);
+    let (before, after) = (sample(11, 0, 1, 1), sample_called_from(12, 3, 2));
+    let count = (13 << 20) / before.len();
+    stream.extend([before.repeat(count), after.repeat(count)].concat());
+    let mut files = HashMap::<_, usize>::new();
+    let status = decode(&stream, stream.len(), |event| {
+        if let Event::Running(Running { snapshot, .. }) = event {
+            *files.entry((snapshot.time, file_at_pc(snapshot))).or_default() += 1;
+        }
+    });
+    let expected = [((11, "/1".into()), count), ((12, "?".into()), count)];
+    assert_eq!((status, files), (Ok(Status::Running), expected.into()));
 }
 
 #[test]
