@@ -84,6 +84,8 @@ pub struct Entry {
     pub activity: Activity,
     /// Samples, each of [`Selection::sample_ns`]. Never zero.
     pub count: u64,
+    /// The running samples, or the waits, that make it up. Each can be off by one interval.
+    pub sightings: u64,
     /// The age of the longest of its waits; zero for running.
     pub age: Age,
 }
@@ -287,24 +289,27 @@ impl<'p> Selection<'p> {
     }
 
     fn add_up(&self) -> Vec<Entry> {
-        let mut sums = FxHashMap::<_, (u64, Age)>::default();
+        let mut sums = FxHashMap::<_, (u64, u64, Age)>::default();
         for sample in self.samples() {
             let key = (sample.thread, sample.stack, Activity::Running(sample.mode));
-            sums.entry(key).or_default().0 += 1;
+            let (count, sightings, _) = sums.entry(key).or_default();
+            (*count, *sightings) = (*count + 1, *sightings + 1);
         }
         for span in self.spans() {
             let key = (span.thread, span.stack, Activity::Waiting(span.wait));
-            let (count, age) = sums.entry(key).or_default();
+            let (count, sightings, age) = sums.entry(key).or_default();
+            *sightings += 1;
             *count = count.saturating_add(self.count_of(&span));
             *age = self.age_of(&span).max(*age);
         }
         let mut entries: Vec<Entry> = sums
             .into_iter()
-            .map(|((thread, stack, activity), (count, age))| Entry {
+            .map(|((thread, stack, activity), (count, sightings, age))| Entry {
                 thread,
                 stack,
                 activity,
                 count,
+                sightings,
                 age,
             })
             .filter(|entry| entry.count > 0)

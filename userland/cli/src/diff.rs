@@ -10,7 +10,8 @@ use sample_report::Comparison;
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
-Functions are matched by name, and times are divided by the length of each run.
+Functions are matched by name. Times are divided by the length of each run, unless both hold a
+command that ran to its end.
 
 Examples:
   sample diff old.sample new.sample --state running

@@ -112,6 +112,14 @@ pub(crate) fn object(wait: &Wait) -> Option<String> {
     })
 }
 
+/// What a wait is for, without the addresses that differ from one run to the next.
+pub(crate) fn lasting_object(wait: &Wait) -> String {
+    let mut wait = wait.clone();
+    wait.blocker.iter_mut().for_each(|blocker| blocker.address = 0);
+    let call = wait.syscall.as_ref().unwrap_or(&wait.message);
+    object(&wait).unwrap_or_else(|| printable(call).into_owned())
+}
+
 /// `pthread mutex 0x8012 held by thread 100131 of process 812 (server)`.
 pub(crate) fn blocker(wait: &Wait) -> Option<String> {
     let (blocker, object) = (wait.blocker.as_ref()?, object(wait)?);

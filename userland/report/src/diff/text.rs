@@ -1,90 +1,115 @@
-//! A comparison as two tables.
+//! A comparison as tables.
 
-use super::{Comparison, Name};
+use super::{Change, Comparison, Name};
 use crate::words;
 use std::io::{self, Write};
 
-/// The most rows in each table.
+/// The most rows in a table of changes, and in that of noise.
 const ROWS: usize = 40;
-/// A change that would print as zero, in seconds a second.
-const NEGLIGIBLE: f64 = 0.000_05;
+const NOISE_ROWS: usize = 10;
 
+/// A function's own time, and that with its callees.
 #[derive(Clone, Copy, Default)]
-struct Weights {
-    own: [f64; 2],
-    total: [f64; 2],
+struct Times {
+    own: Change,
+    total: Change,
 }
 
-impl Weights {
-    fn own_change(&self) -> f64 {
-        self.own[1] - self.own[0]
-    }
-
-    fn total_change(&self) -> f64 {
-        self.total[1] - self.total[0]
-    }
-
-    /// The change that decides its table: its own, unless that is nothing.
-    fn change(&self) -> f64 {
-        if self.own_change().abs() >= NEGLIGIBLE { self.own_change() } else { self.total_change() }
+impl Times {
+    /// The change that decides its table: its own, unless only the total's is real.
+    fn change(&self) -> Change {
+        let goes_by_total = self.own.is_zero() || (self.total.is_real() && !self.own.is_real());
+        if goes_by_total { self.total } else { self.own }
     }
 }
 
 pub(super) fn write(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
-    for (label, side) in ["Before:", "After: "].iter().zip(&comparison.sides) {
-        let (duration, weight) = (words::duration(side.duration_ns), side.weight * 1e3);
-        writeln!(
-            out,
-            "{label} {}, {duration}, {} samples, {weight:.1} ms/s",
-            side.title, side.samples
-        )?;
+    let (mut all, unit) = (Change::default(), comparison.basis.unit());
+    comparison.stacks.iter().for_each(|stack| all += stack.change);
+    let [old, new] = &comparison.sides;
+    for (label, side, weight) in [("Before:", old, all.before), ("After: ", new, all.after)] {
+        let (title, duration) = (&side.title, words::duration(side.duration_ns));
+        writeln!(out, "{label} {title}, {duration}, {} samples, {weight:.1} {unit}", side.samples)?;
     }
-    writeln!(out, "Figures are milliseconds of thread time in each second of the run (ms/s).")?;
+    writeln!(out, "{}", comparison.basis.explanation())?;
+    writeln!(out, "A change with ~ is within sampling noise.")?;
+    write_waits(comparison, out)?;
+    write_functions(comparison, out)
+}
+
+fn write_waits(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
+    let waits = comparison.waits.iter().filter(|(_, wait)| wait.matters && !wait.change.is_zero());
+    let mut waits = Vec::from_iter(waits.map(|(text, wait)| (text, wait.change)));
+    let size = |change: &Change| change.difference().abs();
+    waits.sort_by(|(_, a), (_, b)| {
+        a.is_noise().cmp(&b.is_noise()).then(size(b).total_cmp(&size(a)))
+    });
+    let real = waits.partition_point(|(_, change)| change.is_real());
+    let rows = waits.iter().map(|(text, change)| figures(*change) + "  " + text);
+    let headings = ["change", "before", "after"];
+    table("Waits", (&headings, "place and object"), rows, ROWS.min(real + NOISE_ROWS), out)
+}
+
+fn write_functions(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
     let mut rows = Vec::from_iter(comparison.names.iter().zip(weigh(comparison)));
-    rows.retain(|(_, weights)| weights.change().abs() >= NEGLIGIBLE);
-    if rows.is_empty() {
-        return writeln!(out, "\nNo function changed.");
-    }
+    rows.retain(|(_, times)| !times.change().is_zero());
     rows.sort_by(|(a_name, a), (b_name, b)| {
-        let size = |w: &Weights| w.own_change().abs().max(w.total_change().abs() / 2.0);
+        let size = |t: &Times| t.own.difference().abs().max(t.total.difference().abs() / 2.0);
         size(b).total_cmp(&size(a)).then_with(|| a_name.text.cmp(&b_name.text))
     });
-    let (grew, shrank): (Vec<_>, Vec<_>) = rows.into_iter().partition(|(_, w)| w.change() > 0.0);
-    table("Grew", &grew, out)?;
-    table("Shrank", &shrank, out)
+    let (real, noise): (Vec<_>, Vec<_>) = rows.into_iter().partition(|(_, t)| t.change().is_real());
+    if real.is_empty() {
+        let beyond = if noise.is_empty() { "" } else { " by more than the noise" };
+        writeln!(out, "\nNo function changed{beyond}.")?;
+    }
+    let (grew, shrank) = real.into_iter().partition(|(_, t)| t.change().difference() > 0.0);
+    let line = |(name, times): (&Name, Times)| {
+        let kernel = if name.is_kernel { "_[k]" } else { "" };
+        format!("{}{}  {}{kernel}", figures(times.own), figures(times.total), name.text)
+    };
+    let headings = ["self", "before", "after", "total", "before", "after"];
+    [("Grew", grew, ROWS), ("Shrank", shrank, ROWS), ("Within sampling noise", noise, NOISE_ROWS)]
+        .into_iter()
+        .try_for_each(|(title, rows, most)| {
+            table(title, (&headings, "function"), rows.into_iter().map(line), most, out)
+        })
 }
 
-fn weigh(comparison: &Comparison) -> Vec<Weights> {
-    let mut weights = vec![Weights::default(); comparison.names.len()];
-    let mut last_stack = vec![usize::MAX; weights.len()];
+fn weigh(comparison: &Comparison) -> Vec<Times> {
+    let mut times = vec![Times::default(); comparison.names.len()];
+    let mut last_stack = vec![usize::MAX; times.len()];
     for (number, stack) in comparison.stacks.iter().enumerate() {
-        let add = |sums: &mut [f64; 2]| *sums = [0, 1].map(|side| sums[side] + stack.weights[side]);
         for &name in &stack.path[1..] {
             if std::mem::replace(&mut last_stack[name as usize], number) != number {
-                add(&mut weights[name as usize].total);
+                times[name as usize].total += stack.change;
             }
         }
-        add(&mut weights[stack.path[stack.path.len() - 1] as usize].own);
+        times[stack.path[stack.path.len() - 1] as usize].own += stack.change;
     }
-    weights
+    times
 }
 
-fn table(title: &str, rows: &[(&Name, Weights)], out: &mut dyn Write) -> io::Result<()> {
-    if rows.is_empty() {
-        return Ok(());
+fn figures(change: Change) -> String {
+    let Change { before, after, .. } = change;
+    let mark = if change.is_noise() { "~" } else { "" };
+    let difference = if change.is_zero() { 0.0 } else { change.difference() };
+    format!(" {:>9} {before:>9.1} {after:>9.1}", format!("{mark}{difference:+.1}"))
+}
+
+fn table(
+    title: &str,
+    (figures, subject): (&[&str], &str),
+    rows: impl ExactSizeIterator<Item = String>,
+    most: usize,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let count = rows.len();
+    if count > 0 {
+        let figures = String::from_iter(figures.iter().map(|heading| format!("{heading:>10}")));
+        writeln!(out, "\n{title}:\n{figures}  {subject}")?;
     }
-    writeln!(out, "\n{title}:")?;
-    for heading in ["self", "before", "after", "total", "before", "after"] {
-        write!(out, "{heading:>10}")?;
-    }
-    writeln!(out, "  function")?;
-    for (name, weights) in rows.iter().take(ROWS) {
-        for [before, after] in [weights.own, weights.total].map(|pair| pair.map(|w| w * 1e3)) {
-            write!(out, " {:>+9.1} {before:>9.1} {after:>9.1}", after - before)?;
-        }
-        writeln!(out, "  {}{}", name.text, if name.is_kernel { "_[k]" } else { "" })?;
-    }
-    match rows.len().saturating_sub(ROWS) {
+    rows.take(most).try_for_each(|row| writeln!(out, "{row}"))?;
+    match count.saturating_sub(most) {
         0 => Ok(()),
         more => writeln!(out, "  and {more} more, with smaller changes"),
     }

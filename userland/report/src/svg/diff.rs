@@ -7,7 +7,7 @@ use super::{
     draw::{Colour, Frame, Look, draw},
     tree::Visit,
 };
-use crate::{Comparison, recursion, words};
+use crate::{Comparison, diff::Change, recursion, words};
 use std::io::{self, Write};
 
 const GREW: Colour = Colour([0xf2, 0x6d, 0x5f]);
@@ -26,16 +26,20 @@ fn write(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
     for stack in &comparison.stacks {
         let mut path = Vec::from_iter(stack.path.iter().copied().map(Some));
         recursion::fold(&mut path, |label| label, None);
-        leaves.push((tree.insert(path)?, stack.weights));
+        leaves.push((tree.insert(path)?, stack.change));
     }
-    let totals = |pick: fn([f64; 2]) -> f64| {
-        tree.totals(leaves.iter().map(|&(node, weights)| (node, pick(weights))))
+    let totals = |pick: fn(Change) -> f64| {
+        tree.totals(leaves.iter().map(|&(node, change)| (node, pick(change))))
     };
-    let (before, after) = (totals(|weights| weights[0]), totals(|weights| weights[1]));
-    let widths = totals(|[before, after]| before.max(after));
+    let (before, after) = (totals(|change| change.before), totals(|change| change.after));
+    let variance = totals(|change| change.variance);
+    let widths = totals(|change| change.before.max(change.after));
     let name = |label: Option<u32>| label.map(|index| &comparison.names[index as usize]);
+    let unit = comparison.basis.unit();
     let look = |Visit { node, label, .. }| {
         let (before, after): (f64, f64) = (before[node], after[node]);
+        let is_noise = Change { before, after, variance: variance[node] }.is_noise();
+        let noise = if is_noise { ", within sampling noise" } else { "" };
         let change = match (before, after) {
             (0.0, _) => "new".to_owned(),
             (_, 0.0) => "gone".to_owned(),
@@ -46,13 +50,9 @@ fn write(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
         Look {
             name: name(label)
                 .map_or(if node == 0 { "all" } else { recursion::MARK }, |name| &name.text),
-            figures: format!(
-                "{:.1} \u{2192} {:.1} ms/s, {change}{space}",
-                before * 1e3,
-                after * 1e3
-            ),
+            figures: format!("{before:.1} \u{2192} {after:.1} {unit}, {change}{noise}{space}"),
             class: if is_kernel { "kernel" } else { "user" },
-            colour: shade((after - before) / before.max(after)),
+            colour: shade(if is_noise { 0.0 } else { (after - before) / before.max(after) }),
         }
     };
 
@@ -61,15 +61,12 @@ fn write(comparison: &Comparison, out: &mut dyn Write) -> io::Result<()> {
         let duration = words::duration(side.duration_ns);
         format!("{when}: {}, {} samples in {duration}", side.title, side.samples)
     }));
-    notes.push(
-        "Figures are milliseconds of thread time in each second of the run. A stack is as wide as the \
-         larger of its two figures."
-            .into(),
-    );
+    notes.push(comparison.basis.explanation().into());
+    notes.push("A stack is as wide as the larger of its two figures.".into());
     let legend = [
         (shade(-1.0), "gone"),
         (shade(-0.5), "halved"),
-        (shade(0.0), "unchanged"),
+        (shade(0.0), "unchanged, or noise"),
         (shade(0.5), "doubled"),
         (shade(1.0), "new"),
     ];

@@ -179,7 +179,10 @@ fn the_trees_open_by_click_and_by_key() {
         );
         page.click("#search");
         page.enter("serve");
-        assert_eq!(page.texts("#view-inverted .name"), ["parse", "value", "parse", "serve", "copyin"]);
+        assert_eq!(
+            page.texts("#view-inverted .name"),
+            ["parse", "value", "parse", "serve", "copyin"]
+        );
     });
 }
 

@@ -180,6 +180,22 @@ pub fn markup() -> Profile {
     scene.finish(100)
 }
 
+/// A command that runs each function for so many rounds, one after the other.
+pub fn job(work: &[(&str, u64)], exits: bool) -> Profile {
+    let mut scene = Scene::of(Run { command: Some("job".into()), ..Run::new(ROUND_NS) });
+    let (thread, mut now) = (scene.thread(1, "job", 1, ""), 0);
+    for &(function, rounds) in work {
+        let stack = scene.stack(&["main", function], &[]);
+        scene.run(thread, stack, now..now + rounds, CpuMode::User);
+        now += rounds;
+    }
+    scene.builder.rounds(now);
+    if exits {
+        scene.builder.process_gone(1);
+    }
+    scene.finish(now)
+}
+
 pub fn lossy() -> Profile {
     let mut scene = Scene::new();
     let timer = TimerCounts { attempted: 100, dropped: 100, ..TimerCounts::default() };

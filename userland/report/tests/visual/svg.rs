@@ -164,9 +164,20 @@ fn difference(before: &Profile, after: &Profile) -> Vec<Drawn> {
 }
 
 #[test]
+fn noise_and_the_unchanged_part_of_a_quicker_job_have_no_colour() {
+    let before = scenes::job(&[("same", 100), ("fixed", 300), ("rare", 1)], true);
+    let after = scenes::job(&[("same", 100), ("fixed", 20), ("rare", 4)], true);
+    let boxes = difference(&before, &after);
+    let [same, fixed, rare] = ["same", "fixed", "rare"].map(|name| find(&boxes, name));
+    assert_eq!(same.title, "same (1000.0 → 1000.0 ms, +0.0%)");
+    assert_eq!(rare.title, "rare (10.0 → 40.0 ms, +300.0%, within sampling noise)");
+    assert!(same.fill == "#e6e8ec" && rare.fill == same.fill && fixed.fill != same.fill);
+}
+
+#[test]
 fn a_difference_is_normalised_and_keeps_what_vanished() {
-    let before = busy(100, &[("same", 20), ("grew", 10), ("shrank", 40), ("gone", 30)]);
-    let after = busy(300, &[("same", 60), ("grew", 60), ("shrank", 60), ("new", 30)]);
+    let before = busy(1000, &[("same", 200), ("grew", 100), ("shrank", 400), ("gone", 300)]);
+    let after = busy(3000, &[("same", 600), ("grew", 600), ("shrank", 600), ("new", 300)]);
     let boxes = difference(&before, &after);
     for (name, figures, redness) in [
         ("same", "200.0 → 200.0 ms/s, +0.0%", 0),
