@@ -16,6 +16,16 @@ pub struct Config {
     pub probes: Vec<Probe>,
     /// The most user stack to copy for one sample.
     pub stack_bytes: u32,
+    /// Whether [`Target::Processes`] includes their descendants, present and future.
+    pub children: bool,
+    /// Whether to tell what ended each wait. A notice says so if that is not to be had.
+    pub wakers: bool,
+    /// Whether to sample the processes that the target turns out to wait for, too.
+    pub follows: bool,
+    /// Whether to keep the arguments of command lines, which can hold secrets.
+    pub arguments: bool,
+    /// Whether to leave waiting threads out.
+    pub running_only: bool,
 }
 
 impl Default for Config {
@@ -26,6 +36,11 @@ impl Default for Config {
             rounds: Some(100),
             probes: Vec::new(),
             stack_bytes: 64 * 1024,
+            children: false,
+            wakers: false,
+            follows: false,
+            arguments: false,
+            running_only: false,
         }
     }
 }

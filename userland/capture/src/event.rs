@@ -2,11 +2,11 @@
 
 use crate::{AddressSpace, KernelImage};
 use sample_arch::{CodeAddress, Isa, Registers};
-use sample_vocabulary::{Counts, CpuMode, Jail, Wait};
+use sample_vocabulary::{Counts, CpuMode, Jail, Wait, Waker};
 use std::{path::PathBuf, sync::Arc};
 
 /// One program run by one process: a fork or an exec begins a new one, and none is reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ProcessKey(pub u64);
 
 /// One thing that a source has learnt. Events come in order of time.
@@ -31,6 +31,8 @@ pub enum Event<'a> {
         tid: u32,
         /// The first round in which the wait no longer counts.
         end_round: u64,
+        /// What ended it, if wakers are recorded and this one was seen.
+        waker: Option<Waker>,
     },
     /// This many rounds are complete: each wait that has not ended counts in all of them
     /// from its first. Round `n` begins at `n` times the interval.
@@ -42,7 +44,7 @@ pub enum Event<'a> {
 }
 
 /// What is known of a process.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Process {
     /// What samples call it by.
     pub key: ProcessKey,
@@ -54,12 +56,27 @@ pub struct Process {
     pub name: Vec<u8>,
     /// Its executable.
     pub path: Option<PathBuf>,
+    /// What [`command_line`] keeps of its command line.
+    pub command: Option<String>,
+    /// Whether it is sampled only because the target waits for it.
+    pub is_followed: bool,
     /// Its jail, unless it runs on the host.
     pub jail: Option<Jail>,
     /// Whether it is part of the kernel and has no user code.
     pub is_kernel: bool,
     /// Where a JIT compiler in it would write a perf map.
     pub perf_map: Option<PathBuf>,
+}
+
+/// What may be kept of a command line whose words end in NULs: its program, and the rest only
+/// `with_arguments`. A process can write any title over its first word, so a blank ends that too.
+pub fn command_line(words: &[u8], with_arguments: bool) -> Option<String> {
+    const MOST_BYTES: usize = 4096;
+    let words = words[..words.len().min(MOST_BYTES)].split(|&byte| byte == 0 || byte == b' ');
+    let kept =
+        words.filter(|word| !word.is_empty()).take(if with_arguments { usize::MAX } else { 1 });
+    let line = Vec::from_iter(kept).join(&b' ');
+    (!line.is_empty()).then(|| String::from_utf8_lossy(&line).into_owned())
 }
 
 /// A thread and its stacks at one moment.
@@ -154,4 +171,12 @@ pub struct Waiting<'a> {
     pub wait: &'a Wait,
     /// How long it had waited at the snapshot's time, where the system tells.
     pub waited_ns: Option<u64>,
+    /// Its process's memory, where a lock's variable only points at the lock, as on FreeBSD.
+    pub memory: Option<&'a dyn ProcessMemory>,
+}
+
+/// The memory of a process, as it is now.
+pub trait ProcessMemory: std::fmt::Debug {
+    /// Fills `bytes`, which lie within one page, from `address`. Fails rather than wait.
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()>;
 }

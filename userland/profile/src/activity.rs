@@ -1,7 +1,7 @@
 //! Processes and threads, and what they were seen doing.
 
 use crate::{ImageId, ProcessId, StackId, ThreadId, WaitId};
-use sample_vocabulary::{CpuMode, Jail};
+use sample_vocabulary::{CpuMode, Jail, Waker};
 
 /// The most mappings kept for one process; later ones are left out of its list.
 pub(crate) const MAX_MAPPINGS: usize = 16_384;
@@ -17,6 +17,10 @@ pub struct Process {
     pub name: String,
     /// Its executable.
     pub path: Option<String>,
+    /// The program of its command line, and the arguments if the run was asked for them.
+    pub command: Option<String>,
+    /// Whether it is no target, and was sampled only from when a target waited for it.
+    pub is_followed: bool,
     /// Its jail, unless it runs on the host.
     pub jail: Option<Jail>,
     /// Whether it is part of the kernel and has no user code.
@@ -98,4 +102,6 @@ pub struct Span {
     pub since_ns: i64,
     /// Whether the system told `since_ns`. If not, it is when the wait was first seen.
     pub since_is_known: bool,
+    /// What ended the wait, if that is known.
+    pub waker: Option<Waker>,
 }

@@ -3,7 +3,7 @@
 use crate::{
     Counts, Frame, FrameId, Image, ImageId, Location, LocationId, MAX_DEPTH, MAX_MAPPINGS, Mapping,
     NameId, Piece, Process, ProcessId, Profile, Run, Sample, Span, Stack, StackId, Thread,
-    ThreadId, TimerCounts, Truncation, Wait, chains::RecentChains, import::Importer,
+    ThreadId, TimerCounts, Truncation, Wait, Waker, chains::RecentChains, import::Importer,
     piece::Progress, tables::Tables,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -202,9 +202,17 @@ impl Builder {
             end_round: u64::MAX,
             since_ns: signed(time_ns) - signed(waited_ns.unwrap_or(0)),
             since_is_known: waited_ns.is_some(),
+            waker: None,
         };
         self.open.insert(thread, span);
         self.begun.insert(thread);
+    }
+
+    /// Says what has woken a thread. This comes before the end of its wait.
+    pub fn woken(&mut self, key: u64, tid: u32, waker: Waker) {
+        if let Some(span) = self.find_thread(key, tid).and_then(|id| self.open.get_mut(&id)) {
+            span.waker = Some(waker);
+        }
     }
 
     /// Ends a thread's wait, if it has one. `end_round` is the first in which it does not count.

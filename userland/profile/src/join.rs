@@ -121,14 +121,15 @@ impl Joined {
             let goes_on = |&place: &usize| {
                 let first_round = all[place].first_round;
                 place < earlier
-                    && all[place] == Span { first_round, end_round: span.first_round, ..span }
+                    && all[place]
+                        == Span { first_round, end_round: span.first_round, waker: None, ..span }
             };
             let place =
                 self.last_spans.get(&span.thread).copied().filter(goes_on).unwrap_or_else(|| {
                     all.push(span);
                     all.len() - 1
                 });
-            all[place].end_round = span.end_round;
+            (all[place].end_round, all[place].waker) = (span.end_round, span.waker);
             self.last_spans.insert(span.thread, place);
         }
     }

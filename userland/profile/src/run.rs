@@ -28,6 +28,10 @@ pub struct Run {
     pub stack_bytes: u32,
     /// Whether every process was sampled, rather than some.
     pub whole_system: bool,
+    /// Whether it was asked to record what ended each wait.
+    pub wakers: bool,
+    /// Whether waiting threads were left out.
+    pub running_only: bool,
     /// The program that the run launched, without its arguments.
     pub command: Option<String>,
     /// How much of the past the run kept, if not all of it.

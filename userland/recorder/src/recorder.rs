@@ -56,6 +56,8 @@ impl Recorder {
             probes: config.probes.clone(),
             stack_bytes: config.stack_bytes,
             whole_system: config.target == Target::System,
+            wakers: config.wakers,
+            running_only: config.running_only,
             command: settings.command,
             window_ns: settings.cutting.window().map(nanoseconds),
         };
@@ -117,7 +119,10 @@ impl Recorder {
                     (waiting.first_round, waiting.snapshot.time, waiting.waited_ns);
                 self.catalog.builder.begin_wait(thread, stack, waiting.wait, round, time, waited);
             }
-            Event::WaitEnded { process, tid, end_round } => {
+            Event::WaitEnded { process, tid, end_round, waker } => {
+                if let Some(waker) = waker {
+                    self.builder().woken(process.0, tid, waker);
+                }
                 self.builder().end_wait(process.0, tid, end_round);
             }
             Event::Process(process) => self.process(process),
@@ -212,6 +217,8 @@ impl Recorder {
         let row = sample_profile::Process {
             parent: process.parent,
             path: process.path.as_ref().map(|path| path.to_string_lossy().into_owned()),
+            command: process.command.clone(),
+            is_followed: process.is_followed,
             jail: process.jail.clone(),
             is_kernel: process.is_kernel,
             ..sample_profile::Process::new(process.pid, String::from_utf8_lossy(&process.name))

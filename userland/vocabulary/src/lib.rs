@@ -29,11 +29,13 @@ macro_rules! named_enum {
 }
 
 mod counts;
+mod descriptor;
 mod probe;
 mod thread;
 mod wait;
 
 pub use counts::*;
+pub use descriptor::*;
 pub use probe::*;
 pub use thread::*;
 pub use wait::*;

@@ -1,5 +1,6 @@
 //! What a thread waits for, and who can end the wait.
 
+use crate::Descriptor;
 use serde::{Deserialize, Serialize};
 
 /// What a thread waits for.
@@ -26,6 +27,16 @@ pub struct Wait {
     pub age_is_lower_bound: bool,
     /// For a kind of wait that has an owner, the kind and the owner.
     pub blocker: Option<Blocker>,
+    /// The file or socket that it waits on, or the members of its poll set by their
+    /// [`rank`](Descriptor::rank). With one pipe or socket, the blocker has its peers too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub descriptors: Vec<Descriptor>,
+    /// How many more members the poll set has.
+    pub more_descriptors: u32,
+    /// What the lock, semaphore or condition is called: its variable, as in `ledger_lock` or
+    /// `cache+0x40`, or the id of a System V semaphore.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock_name: Option<String>,
 }
 
 impl Wait {
@@ -97,6 +108,12 @@ named_enum! {
         SuspendedPool = "suspended-pool",
         /// One of ZFS's own locks. The owner is its writer.
         ZfsLock = "zfs-lock",
+        /// A pthread rwlock. The owner is its writer; readers are not known.
+        PthreadRwLock = "pthread-rwlock",
+        /// A POSIX or System V semaphore. It has no owner, and only a waker explains it.
+        Semaphore = "semaphore",
+        /// The other end of a connection. It has no owner if that is on another machine.
+        Socket = "socket",
         /// A kind that a later release recorded. It stays the last case.
         #[serde(other)]
         Unknown = "resource",
@@ -113,4 +130,20 @@ pub struct Owner {
     pub tid: Option<u32>,
     /// Its process's command name.
     pub name: String,
+}
+
+/// What ended a wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Waker {
+    /// A thread, by what it did. It need not be among those sampled.
+    Thread {
+        /// Its process id.
+        pid: u32,
+        /// Its id.
+        tid: u32,
+    },
+    /// The time ran out.
+    Timer,
+    /// Another interrupt: a device, or a packet from another machine.
+    Interrupt,
 }

@@ -337,7 +337,7 @@ impl<L: Lookups> Decoder<L> {
         let (identity, key) = ((thread.pid, thread.born), program.process.key);
         self.open_waits.begin(thread.tid, OpenWait { identity, key, first_round });
         with_snapshot(&thread, record, program, &mut self.kernel_frames, |snapshot| {
-            sink(Event::Waiting(&Waiting { snapshot, first_round, wait, waited_ns }));
+            sink(Event::Waiting(&Waiting { snapshot, first_round, wait, waited_ns, memory: None }));
         });
     }
 
@@ -346,7 +346,7 @@ impl<L: Lookups> Decoder<L> {
         let rounds = end_round.saturating_sub(wait.first_round);
         self.delivered_waits = self.delivered_waits.saturating_add(rounds);
         self.processes.wait_ended(wait.identity, wait.key);
-        sink(Event::WaitEnded { process: wait.key, tid, end_round });
+        sink(Event::WaitEnded { process: wait.key, tid, end_round, waker: None });
     }
 
     fn read_counts(&mut self, record: &Record<'_>) -> Result<(), Malformed> {

@@ -80,8 +80,7 @@ pub fn mappings_of<'a>(
 fn new_program(keys: &mut u64, pid: u32, name: &[u8], is_kernel: bool) -> Program {
     *keys += 1;
     let (key, name) = (ProcessKey(*keys), until_nul(name).to_vec());
-    let process =
-        Process { key, pid, parent: 0, name, path: None, jail: None, is_kernel, perf_map: None };
+    let process = Process { key, pid, name, is_kernel, ..Process::default() };
     Program {
         process,
         spaces: Spaces::default(),
@@ -242,7 +241,6 @@ fn update(
     let is_kernel = fixed.flags.contains(ProcessFlags::KERNEL);
     let perf_map = root.unwrap_or(Path::new("/")).join(format!("tmp/perf-{}.map", fixed.pid));
     let process = Process {
-        key: program.process.key,
         pid: fixed.pid,
         parent: fixed.parent,
         name: until_nul(&fixed.name).to_vec(),
@@ -250,6 +248,7 @@ fn update(
         jail: (fixed.jail != 0).then(|| Jail { id: fixed.jail, name: jail_name.into_owned() }),
         is_kernel,
         perf_map: (!is_kernel).then_some(perf_map),
+        ..program.process.clone()
     };
     program.changed |= process != program.process;
     program.process = process;

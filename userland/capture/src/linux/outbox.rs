@@ -3,7 +3,7 @@
 use super::perf::{Stacks, UserHalf};
 use crate::{
     AddressSpace, Counts, CpuMode, Event, KernelImage, Process, ProcessKey, Running, Snapshot,
-    StackPiece, User, UserState, Wait, Waiting,
+    StackPiece, User, UserState, Wait, Waiting, Waker,
 };
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub enum Output {
     KernelImage(KernelImage),
     Running { sight: Sight, probe: u16, cpu: u32, mode: CpuMode },
     Waiting { sight: Sight, first_round: u64, wait: Wait, waited_ns: Option<u64> },
-    WaitEnded { process: ProcessKey, tid: u32, end_round: u64 },
+    WaitEnded { process: ProcessKey, tid: u32, end_round: u64, waker: Option<Waker> },
     Rounds(u64),
     Counts(Counts),
     Notice(String),
@@ -77,11 +77,17 @@ impl Output {
             }),
             Self::Waiting { ref sight, first_round, ref wait, waited_ns } => {
                 sight.lend(kernel_depth, |snapshot| {
-                    sink(Event::Waiting(&Waiting { snapshot, first_round, wait, waited_ns }));
+                    sink(Event::Waiting(&Waiting {
+                        snapshot,
+                        first_round,
+                        wait,
+                        waited_ns,
+                        memory: None,
+                    }));
                 });
             }
-            Self::WaitEnded { process, tid, end_round } => {
-                sink(Event::WaitEnded { process, tid, end_round });
+            Self::WaitEnded { process, tid, end_round, waker } => {
+                sink(Event::WaitEnded { process, tid, end_round, waker });
             }
             Self::Rounds(rounds) => sink(Event::Rounds(rounds)),
             Self::Counts(ref counts) => sink(Event::Counts(counts)),

@@ -38,6 +38,18 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     pub wait: Option<OsString>,
 
+    /// Also sample the descendants of the chosen processes, present and future
+    #[arg(long)]
+    pub children: bool,
+
+    /// Also record who wakes each waiting thread
+    #[arg(long)]
+    pub wakers: bool,
+
+    /// Also record the arguments of each process, which can hold secrets
+    #[arg(long)]
+    pub arguments: bool,
+
     /// Sample running threads with this timer, such as profile-997; may be repeated
     #[arg(long = "probe", value_name = "NAME")]
     pub probes: Vec<Probe>,
@@ -79,6 +91,9 @@ impl Options {
             rounds: self.count.or(default_count.filter(|_| self.program.is_empty())),
             probes: self.probes.clone(),
             stack_bytes: self.stack_bytes,
+            children: self.children,
+            wakers: self.wakers,
+            arguments: self.arguments,
             ..Config::default()
         };
         let names = [&self.names[..], &self.more_names].concat();

@@ -4,7 +4,7 @@ use super::contents::*;
 use crate::{
     Call, CpuMode, Frame, Function, Id, Jail, Location, MAX_DEPTH, MAX_INLINE_DEPTH, MAX_MAPPINGS,
     Mapping, Process, ProcessId, Profile, Sample, SourceLine, Span, Stack, Thread, ThreadId,
-    Truncation,
+    Truncation, Waker,
     table::{Result, narrow},
 };
 use rustc_hash::FxHashMap;
@@ -138,8 +138,8 @@ impl Draft {
     fn tasks(&mut self, piece: &Piece) -> Result<()> {
         let Profile { images, processes, threads, .. } = &mut self.profile;
         for row in piece.tables.rows(&PROCESSES) {
-            let [row, serial, pid, parent, name, path, jail, jail_name, kernel, start_ns, lasted] =
-                row;
+            let [.., lasted, command, followed] = row;
+            let [row, serial, pid, parent, name, path, jail, jail_name, kernel, start_ns, ..] = row;
             let jail = narrow(jail)?;
             let known = processes.id(row).map(|id| std::mem::take(&mut processes[id].mappings));
             let process = Process {
@@ -148,6 +148,8 @@ impl Draft {
                 name: piece.text(name)?,
                 path: piece.word(path)?.map(str::to_owned),
                 jail: piece.word(jail_name)?.map(|name| Jail { id: jail, name: name.to_owned() }),
+                command: piece.word(command)?.map(str::to_owned),
+                is_followed: followed != 0,
                 is_kernel: kernel != 0,
                 start_ns,
                 end_ns: lasted.checked_sub(1).map(|lasted| start_ns.saturating_add(lasted)),
@@ -186,7 +188,8 @@ impl Draft {
                 lateness_ns: lateness.checked_sub(1).map(narrow).transpose()?,
             });
         }
-        for [thread, stack, wait, first_round, rounds, since, known] in piece.tables.rows(&SPANS) {
+        for row in piece.tables.rows(&SPANS) {
+            let [thread, stack, wait, first_round, rounds, since, known, waker, pid, tid] = row;
             let span = Span {
                 thread: threads.id(thread)?,
                 stack: stacks.id(stack)?,
@@ -195,6 +198,12 @@ impl Draft {
                 end_round: first_round.saturating_add(rounds.wrapping_sub(1)),
                 since_ns: since.cast_signed(),
                 since_is_known: known != 0,
+                waker: match waker {
+                    1 => Some(Waker::Timer),
+                    2 => Some(Waker::Interrupt),
+                    3 => Some(Waker::Thread { pid: narrow(pid)?, tid: narrow(tid)? }),
+                    _ => None,
+                },
             };
             if rounds == 0 {
                 self.open.insert(span.thread, span);

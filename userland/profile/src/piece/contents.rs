@@ -96,7 +96,7 @@ pub(super) const STACKS: Layout<4> = Layout(
     [("user", Delta), ("kernel", Plain), ("truncation", Row), ("kernel_truncated", Plain)],
 );
 /// New or changed rows. `lasted` is one more than the process's time, or 0 if it has not ended.
-pub(super) const PROCESSES: Layout<11> = Layout(
+pub(super) const PROCESSES: Layout<13> = Layout(
     "processes",
     [
         ("row", Delta),
@@ -110,6 +110,8 @@ pub(super) const PROCESSES: Layout<11> = Layout(
         ("kernel", Plain),
         ("start", Delta),
         ("lasted", Plain),
+        ("command", Row),
+        ("followed", Plain),
     ],
 );
 pub(super) const MAPPINGS: Layout<5> = Layout(
@@ -133,7 +135,8 @@ pub(super) const SAMPLES: Layout<7> = Layout(
     ],
 );
 /// `rounds` is one more than the wait's, or 0 if it is open. It replaces the thread's open wait.
-pub(super) const SPANS: Layout<7> = Layout(
+/// `waker` is 0 if it is not known, 1 for a timer, 2 for an interrupt and 3 for a thread.
+pub(super) const SPANS: Layout<10> = Layout(
     "spans",
     [
         ("thread", Delta),
@@ -143,5 +146,8 @@ pub(super) const SPANS: Layout<7> = Layout(
         ("rounds", Plain),
         ("since", Delta),
         ("since_is_known", Plain),
+        ("waker", Plain),
+        ("waker_pid", Plain),
+        ("waker_tid", Plain),
     ],
 );

@@ -3,7 +3,7 @@
 use super::contents::*;
 use crate::{
     CpuMode, Function, Id, ImageId, Location, LocationId, Mapping, NameId, ProcessId, Profile,
-    SourceLine, Span, Table, ThreadId,
+    SourceLine, Span, Table, ThreadId, Waker,
     index::Index,
     tables::{Tables, limit_inline_depth},
 };
@@ -96,7 +96,14 @@ impl Progress {
         let spans = ended.chain(begun.iter().map(|&it| (it, 0))).map(|(it, rounds)| {
             let (thread, stack, wait) = (it.thread.number(), it.stack.number(), it.wait.number());
             let since = it.since_ns.cast_unsigned();
-            [thread, stack, wait, it.first_round, rounds, since, it.since_is_known.into()]
+            let [waker, pid, tid] = match it.waker {
+                None => [0; 3],
+                Some(Waker::Timer) => [1, 0, 0],
+                Some(Waker::Interrupt) => [2, 0, 0],
+                Some(Waker::Thread { pid, tid }) => [3, pid.into(), tid.into()],
+            };
+            let known = it.since_is_known.into();
+            [thread, stack, wait, it.first_round, rounds, since, known, waker, pid, tid]
         });
         piece.tables.put(&SPANS, spans);
         piece.words = words.0.rows().to_vec();
@@ -159,6 +166,8 @@ impl Progress {
                 it.is_kernel.into(),
                 it.start_ns,
                 it.end_ns.map_or(0, |end| end.saturating_sub(it.start_ns).saturating_add(1)),
+                words.number(it.command.as_deref()),
+                it.is_followed.into(),
             ]
         });
         piece.tables.put(&PROCESSES, processes);

@@ -116,8 +116,8 @@ fn fields_columns_and_tables_from_a_later_release_are_passed_over() {
     let wait = piece["waits"][0].as_object_mut().unwrap();
     wait.insert("peer".into(), json!({"port": 80}));
     wait.remove("channel").unwrap();
-    wait["blocker"] = json!({"resource": "socket", "address": 0, "owners": []});
-    piece["tables"]["spans"]["waker"] = json!([7]);
+    wait["blocker"] = json!({"resource": "teleport", "address": 0, "owners": []});
+    piece["tables"]["spans"]["colour"] = json!([7]);
     piece["tables"]["wakeups"] = json!({"time": [1, 2]});
     piece["labels"] = json!(["a"]);
 

@@ -191,7 +191,13 @@ pub fn play(builder: &mut Builder, step: &Step) {
                 (builder.thread(who.key, who.tid, &who.name), stack(builder, frames));
             builder.begin_wait(thread, stack, wait, round, now, *waited_ns);
         }
-        Step::Wake(who) => builder.end_wait(who.key, who.tid, round),
+        Step::Wake(who) => {
+            let thread = Waker::Thread { pid: who.tid, tid: round as u32 };
+            if let Some(&waker) = [thread, Waker::Timer, Waker::Interrupt].get(round as usize % 4) {
+                builder.woken(who.key, who.tid, waker);
+            }
+            builder.end_wait(who.key, who.tid, round);
+        }
         Step::Notice(line) => builder.notice(line),
         &Step::Beat { rounds, lost, .. } => {
             builder.rounds(round + rounds);

@@ -69,10 +69,9 @@ impl Run {
             pid,
             parent: 1,
             name: name.into(),
-            path: None,
-            jail: None,
             is_kernel: pid == 0,
             perf_map: perf_map.map(Path::to_owned),
+            ..Process::default()
         }));
     }
 
@@ -121,6 +120,7 @@ impl Run {
             first_round: self.round,
             wait,
             waited_ns: Some(0),
+            memory: None,
         }));
     }
 }

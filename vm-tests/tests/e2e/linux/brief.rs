@@ -38,8 +38,11 @@ fn waits(case: &Case, brief: &str, arguments: &[&str]) -> Stacks {
 #[test]
 fn short_sleeps_have_whole_stacks() {
     require!(is_root(), "root");
-    waits(&Case::alone(), &fixture!("brief"), &["naps"])
-        .assert_share(99, "a whole stack", |stack| stack.is_whole() && stack.has(&["main", "nap"]));
+    waits(&Case::alone(), &fixture!("brief"), &["naps"]).assert_share(
+        99,
+        "a whole stack",
+        |stack| stack.is_whole() && stack.has(&["main", "nap"]),
+    );
 }
 
 #[test]

@@ -47,11 +47,8 @@ impl Program {
                 key,
                 pid,
                 parent,
-                name: Vec::new(),
-                path: None,
-                jail: None,
-                is_kernel: false,
                 perf_map: Some(format!("/tmp/perf-{pid}.map").into()),
+                ..Process::default()
             },
             threads: 0,
             announced: false,

@@ -143,7 +143,7 @@ impl Run {
                 assert_eq!(self.open.insert(thread, first), None);
                 self.waits.push((first, waiting.wait.state));
             }
-            Event::WaitEnded { process, tid, end_round } => {
+            Event::WaitEnded { process, tid, end_round, .. } => {
                 assert!(end_round >= self.rounds);
                 self.waited += end_round - self.open.remove(&(process, tid)).unwrap();
                 self.ended.insert((process, tid), end_round);

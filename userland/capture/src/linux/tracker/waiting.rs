@@ -220,7 +220,12 @@ impl Tracker {
     fn close(&mut self, tid: u32) {
         if matches!(self.threads[&tid].booking, Booking::Open | Booking::Sketchy) {
             let process = self.program_of(tid).process.key;
-            self.outbox.push(Output::WaitEnded { process, tid, end_round: self.round });
+            self.outbox.push(Output::WaitEnded {
+                process,
+                tid,
+                end_round: self.round,
+                waker: None,
+            });
             self.open_waits -= 1;
             self.watches.remove(&tid);
             self.reactivate(tid);

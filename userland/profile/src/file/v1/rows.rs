@@ -150,7 +150,7 @@ impl<'b> Rows<'b> {
             start_ns,
             end_ns,
             mappings,
-            serial: 0,
+            ..Process::default()
         })
     }
 
@@ -205,6 +205,7 @@ impl<'b> Rows<'b> {
             since_ns: input.delta(4)?.cast_signed(),
             since_is_known: input.flags::<1>()?[0],
             end_round: u64::MAX,
+            waker: None,
         })
     }
 
