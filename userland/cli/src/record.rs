@@ -13,7 +13,7 @@ use std::{
 };
 
 const EXAMPLES: &str = "\
-Without -n or a command, it records until SIGINT or SIGTERM.
+Without -n, --duration or a command, it records until SIGINT or SIGTERM.
 
 Examples:
   sample record -o build.sample -- make -j8

@@ -252,6 +252,11 @@ impl Builder {
         self.tables.profile.notice(line);
     }
 
+    /// Notes that the run's command has ended by itself.
+    pub fn command_ended(&mut self) {
+        self.tables.profile.command_ended = true;
+    }
+
     /// Ends the waits that are still open, and gives the profile, if no piece has been taken.
     pub fn finish(mut self) -> Profile {
         self.tables.profile.close(self.open.into_values());

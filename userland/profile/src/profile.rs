@@ -50,6 +50,8 @@ pub struct Profile {
     pub counts: Counts,
     /// Lines that the reader of a report should see.
     pub notices: Vec<String>,
+    /// Whether the run went on until its command had ended by itself.
+    pub command_ended: bool,
     /// Whether the file ended before the recording did.
     pub cut_short: bool,
 }
@@ -61,6 +63,8 @@ pub(crate) struct Checkpoint {
     pub time_ns: Range<u64>,
     pub rounds: Range<u64>,
     pub counts: Counts,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub command_ended: bool,
 }
 
 impl Checkpoint {
@@ -70,6 +74,7 @@ impl Checkpoint {
         self.time_ns = hull(&self.time_ns, &other.time_ns);
         self.rounds = hull(&self.rounds, &other.rounds);
         self.counts = self.counts.combine(&other.counts, u64::saturating_add);
+        self.command_ended |= other.command_ended;
     }
 }
 
@@ -103,9 +108,10 @@ impl Profile {
 
     /// A copy of its run, time, counts and notices, with no rows.
     pub fn totals(&self) -> Self {
-        let Checkpoint { time_ns, rounds, counts } = self.checkpoint();
         let (run, notices) = (self.run.clone(), self.notices.clone());
-        Self { run, time_ns, rounds, counts, notices, ..Self::default() }
+        let mut totals = Self { run, notices, ..Self::default() };
+        totals.set(self.checkpoint());
+        totals
     }
 
     /// Takes in the time, the counts and the notices of another part of the run, and none of
@@ -113,7 +119,7 @@ impl Profile {
     pub fn add_totals(&mut self, other: &Self) {
         let mut totals = self.checkpoint();
         totals.extend(&other.checkpoint());
-        Checkpoint { time_ns: self.time_ns, rounds: self.rounds, counts: self.counts } = totals;
+        self.set(totals);
         other.notices.iter().for_each(|line| self.notice(line));
     }
 
@@ -128,19 +134,29 @@ impl Profile {
 
     pub(crate) fn checkpoint(&self) -> Checkpoint {
         let (time_ns, rounds) = (self.time_ns.clone(), self.rounds.clone());
-        Checkpoint { time_ns, rounds, counts: self.counts.clone() }
+        Checkpoint {
+            time_ns,
+            rounds,
+            counts: self.counts.clone(),
+            command_ended: self.command_ended,
+        }
+    }
+
+    fn set(&mut self, Checkpoint { time_ns, rounds, counts, command_ended }: Checkpoint) {
+        (self.time_ns, self.rounds) = (time_ns, rounds);
+        (self.counts, self.command_ended) = (counts, command_ended);
     }
 
     /// Takes on a checkpoint from a file.
     pub(crate) fn reach(&mut self, checkpoint: Checkpoint) -> Result<()> {
-        let Checkpoint { time_ns, rounds, counts } = checkpoint;
+        let Checkpoint { time_ns, rounds, counts, .. } = &checkpoint;
         if time_ns.start > time_ns.end || rounds.start > rounds.end {
             return Err("a checkpoint ends before it starts");
         }
         if counts.timers.len() != self.run.timers() {
             return Err("the counts do not match the probes");
         }
-        (self.time_ns, self.rounds, self.counts) = (time_ns, rounds, counts);
+        self.set(checkpoint);
         Ok(())
     }
 

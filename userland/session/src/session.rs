@@ -146,10 +146,16 @@ impl Sampler<'_> {
         progress: &mut dyn FnMut(Stage),
     ) -> Result<Outcome> {
         let failure = self.sample(sink_has_failed, progress).err();
-        let Self { source, mut recorder, command, .. } = self;
+        let is_cut_off = failure.is_some()
+            || self.requests.wants_stop()
+            || self.rounds.is_some_and(|all| self.recorder.profile().rounds.end >= all);
+        let Self { source, mut recorder, command, keeps_window, .. } = self;
         drop(source);
         if let Some(command) = &command {
             command.check()?;
+            if !is_cut_off && !keeps_window {
+                recorder.builder().command_ended();
+            }
         }
         if let Some(error) = &failure {
             recorder.builder().notice(&format!("the run ended early: {error}"));

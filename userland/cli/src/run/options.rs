@@ -3,6 +3,7 @@
 use crate::exit;
 use clap::ValueHint;
 use sample_capture::{Config, MAX_INTERVAL, Probe};
+use sample_profile::nanoseconds;
 use sample_recorder::Settings;
 use sample_session::{Plan, Targets};
 use std::{env, ffi::OsString, path::PathBuf, time::Duration};
@@ -14,9 +15,13 @@ pub struct Options {
     #[arg(short = 'n', long, value_parser = count)]
     pub count: Option<u64>,
 
-    /// Milliseconds between samples
-    #[arg(short = 's', long, value_name = "MS", default_value = "10", value_parser = milliseconds)]
-    pub interval: Duration,
+    /// Sample for this long, such as 30 or 5m, in place of -n
+    #[arg(long, value_name = "TIME", conflicts_with = "count", value_parser = seconds)]
+    pub duration: Option<Duration>,
+
+    /// Milliseconds between samples [default: 10]
+    #[arg(short = 's', long, value_name = "MS", value_parser = milliseconds)]
+    pub interval: Option<Duration>,
 
     /// Name each frame's function
     #[arg(short = 'S', long)]
@@ -68,7 +73,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// The run's plan. `default_count` holds without `-n` or a command.
+    /// The run's plan. `default_count` holds without `-n`, `--duration` or a command.
     pub fn plan(&self, default_count: Option<u64>) -> anyhow::Result<Plan> {
         let limits = sample_capture::limits();
         for probe in &self.probes {
@@ -79,16 +84,18 @@ impl Options {
             return Err(exit::usage(format!("{given} probes were given, and the limit is {most}")));
         }
         let shortest = Duration::from_secs(1) / limits.max_hz.max(1);
-        if self.interval < shortest {
+        let interval = self.interval.unwrap_or(Config::default().interval);
+        if interval < shortest {
             return Err(exit::usage(format!(
                 "the interval is shorter than the limit of {} Hz allows; give -s {} or more",
                 limits.max_hz,
                 shortest.as_nanos() as f64 / 1e6,
             )));
         }
+        let timed = self.duration.map(|it| nanoseconds(it).div_ceil(nanoseconds(interval)));
         let config = Config {
-            interval: self.interval,
-            rounds: self.count.or(default_count.filter(|_| self.program.is_empty())),
+            interval,
+            rounds: self.count.or(timed).or(default_count.filter(|_| self.program.is_empty())),
             probes: self.probes.clone(),
             stack_bytes: self.stack_bytes,
             children: self.children,
@@ -173,6 +180,20 @@ mod tests {
         for bad in ["", "0", "-1", "nan", "inf", "1e3", "s", "5x", "367d", "1 s"] {
             assert!(seconds(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn a_duration_is_the_rounds_that_cover_it() {
+        let rounds = |line: &str| {
+            let parser = <Options as clap::Args>::augment_args(clap::Command::new("sample"));
+            let matches = parser.no_binary_name(true).try_get_matches_from(line.split(' ')).ok()?;
+            let options = <Options as clap::FromArgMatches>::from_arg_matches(&matches).unwrap();
+            options.plan(Some(100)).unwrap().config.rounds
+        };
+        assert_eq!(rounds("--duration 2m"), Some(12_000));
+        assert_eq!(rounds("--duration 1 -s 300"), Some(4));
+        assert_eq!(rounds("--duration 1ms -- make"), Some(1));
+        assert_eq!(rounds("--duration 1 -n 5"), None);
     }
 
     #[test]

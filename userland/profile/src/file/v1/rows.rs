@@ -224,7 +224,8 @@ impl<'b> Rows<'b> {
         })?;
         let [due, missed_rounds, attempted, kept, dropped] = five(input)?;
         let sweep = SweepCounts { rounds: due, missed_rounds, attempted, kept, dropped };
-        Ok(Checkpoint { time_ns, rounds, counts: Counts::new(timers, sweep, input.number()?) })
+        let counts = Counts::new(timers, sweep, input.number()?);
+        Ok(Checkpoint { time_ns, rounds, counts, command_ended: false })
     }
 }
 
