@@ -26,7 +26,8 @@ fn klog(arguments: &[&str], input: &[u8]) -> (Option<i32>, String, String) {
 fn a_file_a_dash_and_a_pipe_give_the_same() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, PANIC).unwrap();
-    let expected = "Trace 1: panic, lines 1-3\npanic: test\n  #0  kdb_backtrace+0x65\n";
+    let expected = "Trace 1: panic, lines 1-3\nDiagnosis: the kernel panicked: test\n\
+        Signature: panic \"test\"\npanic: test\n  #0  kdb_backtrace+0x65\n";
     let expected = (Some(0), expected.to_owned(), String::new());
     assert_eq!(klog(&[file.path().to_str().unwrap()], b""), expected);
     assert_eq!(klog(&["-"], PANIC.as_bytes()), expected);
@@ -60,9 +61,8 @@ fn a_trace_is_printed_while_the_pipe_is_open() {
 
 #[test]
 fn bad_input_is_named() {
-    let table: [(&[&str], &[u8], &str); 5] = [
-        (&["/no/such/log"], b"", "cannot open /no/such/log"),
-        (&["/"], b"", "/ is a folder"),
+    let table: [(&[&str], &[u8], &str); 4] = [
+        (&["/no/such/log"], b"", "cannot read /no/such/log"),
         (&["--kernel", "/no/such/kernel"], b"", "/no/such/kernel"),
         (
             &["--kernel", env!("CARGO_BIN_EXE_sample"), "--modules", "/no/such"],

@@ -1,8 +1,16 @@
 //! Everything about logs that depends on the architecture.
 
 use object::elf;
+use serde::Serialize;
 
-use crate::trace::{Frame, System};
+/// The kernel that printed a trace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum System {
+    #[default]
+    FreeBsd,
+    Linux,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arch {
@@ -56,9 +64,8 @@ pub(crate) const FREEBSD_X86_TRAP_ENTRY: [&str; 1] = ["calltrap"];
 pub(crate) const FREEBSD_OTHER_TRAP_ENTRIES: [&str; 2] =
     ["handle_el1h_sync", "cpu_exception_handler_supervisor"];
 
-/// Whether the frame that a list prints after `frame` is an interrupted pc.
-pub(crate) fn precedes_interrupted_pc(system: System, frame: &Frame) -> bool {
-    let Some(symbol) = frame.symbol.as_deref() else { return false };
+/// Whether the frame that a list prints after one of `symbol` is an interrupted pc.
+pub(crate) fn precedes_interrupted_pc(system: System, symbol: &str) -> bool {
     match system {
         System::FreeBsd => symbol == "exception_exit",
         System::Linux => {

@@ -1,7 +1,7 @@
 //! Finds the stack traces in FreeBSD and Linux kernel logs, and decodes them.
 //!
 //! [`Traces`] reads a log as a stream and needs no other file. A [`Decoder`] adds source lines,
-//! variables and checks from the kernel's debug files. A [`Writer`] prints the result.
+//! variables, the faulting instruction and checks from the kernel's debug files. A [`Writer`] prints the result.
 //!
 //! ```
 //! let log = "\
@@ -18,17 +18,29 @@
 
 mod arch;
 mod decode;
+mod diagnosis;
+mod group;
 mod input;
 mod output;
 mod running;
 mod scan;
+mod stacks;
+mod standstill;
 mod syntax;
 mod trace;
 mod unique;
 
+pub use arch::System;
 pub use decode::{Decoder, Error};
-pub use input::Traces;
+pub use group::{DumpInfo, Group, Grouper, Occurrence};
+pub use input::{LogFile, LogFinder, Traces, Visitor};
 pub use output::{Format, Writer};
 pub use running::RunningKernel;
-pub use trace::{Call, Frame, Kind, Register, Source, System, Task, Trace, Variable, Verdict};
+pub use scan::{Remainder, Unplaced};
+pub use stacks::StackCollector;
+pub use standstill::{DumpedThread, Standstill};
+pub use trace::{
+    Access, CallCheck, Diagnosis, Frame, Instruction, Kind, Register, SourceLine, Task, Trace,
+    Variable, Verdict,
+};
 pub use unique::Unique;

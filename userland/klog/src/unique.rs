@@ -3,17 +3,18 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use crate::trace::{Kind, System, Trace};
+use crate::arch::System;
+use crate::trace::{Kind, Trace};
 
 /// Module, symbol, and the offset or else the address.
-type Place = (Option<String>, Option<String>, Option<u64>);
+type FrameKey = (Option<String>, Option<String>, Option<u64>);
 
 /// Keeps the first of each set of traces that have the same kind and the same reliable frames.
 ///
 /// Messages, tasks, times and load addresses may differ.
 #[derive(Default)]
 pub struct Unique {
-    positions: HashMap<(System, Kind, Vec<Place>), usize>,
+    positions: HashMap<(System, Kind, Vec<FrameKey>), usize>,
     traces: Vec<Trace>,
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::decoded::{Decoder, Frame, Source, Trace};
+use super::decoded::{Decoder, Frame, SourceLine, Trace};
 use crate::process::{self, Run};
 use crate::workspace;
 
@@ -78,8 +78,8 @@ pub fn agree_with_llvm(traces: &[Trace], kernel: &Path, bias: u64) -> Result<usi
     Ok(frames.len())
 }
 
-fn is_same_chain(ours: &[Source], theirs: &[Value]) -> bool {
-    let is_same = |(depth, (ours, theirs)): (usize, (&Source, &Value))| {
+fn is_same_chain(ours: &[SourceLine], theirs: &[Value]) -> bool {
+    let is_same = |(depth, (ours, theirs)): (usize, (&SourceLine, &Value))| {
         // For the real function LLVM gives the symbol, which can be an alias or a numbered copy.
         let same_function =
             depth == 0 || ours.function.as_deref() == theirs["FunctionName"].as_str();

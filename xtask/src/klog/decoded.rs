@@ -24,13 +24,13 @@ pub struct Frame {
     pub module: Option<String>,
     pub reliable: bool,
     pub interrupted: bool,
-    pub source: Vec<Source>,
+    pub source: Vec<SourceLine>,
     pub variables: Vec<Variable>,
     pub call: Option<String>,
 }
 
 #[derive(Debug, Deserialize, PartialEq)]
-pub struct Source {
+pub struct SourceLine {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u64>,

@@ -23,7 +23,7 @@ const INDIRECT_THUNKS: [&str; 6] = [
 
 /// What a call site calls.
 #[derive(Clone, Debug)]
-pub(super) enum Target {
+pub(super) enum Callee {
     Indirect,
     Named {
         name: String,
@@ -33,15 +33,15 @@ pub(super) enum Target {
 }
 
 /// A compiled function. Assembly has none.
-pub(super) struct Function {
+pub(super) struct CompiledFunction {
     pub name: Option<String>,
     pub unit: DebugInfoOffset,
     pub entry: UnitOffset,
     pub ranges: Vec<Range<u64>>,
     /// By return address.
-    pub calls: HashMap<u64, Target>,
+    pub calls: HashMap<u64, Callee>,
     /// `None` if the compiler does not say that it lists them all.
-    pub tail_calls: Option<Vec<Target>>,
+    pub tail_calls: Option<Vec<Callee>>,
 }
 
 /// The code of each function in a unit.
@@ -53,7 +53,7 @@ pub(super) struct Binary {
     /// `None` for the kernel.
     pub module: Option<String>,
     units: RefCell<HashMap<DebugInfoOffset, UnitIndex>>,
-    functions: RefCell<HashMap<(DebugInfoOffset, UnitOffset), Rc<Function>>>,
+    functions: RefCell<HashMap<(DebugInfoOffset, UnitOffset), Rc<CompiledFunction>>>,
 }
 
 impl Binary {
@@ -79,14 +79,14 @@ impl Binary {
 
     /// The function that a call to `entry` runs. GCC leaves the patchable instructions at its
     /// start out of DWARF.
-    pub fn function_entered_at(&self, entry: u64) -> Option<Rc<Function>> {
+    pub fn function_entered_at(&self, entry: u64) -> Option<Rc<CompiledFunction>> {
         self.function_at(entry).or_else(|| {
             let symbol = self.image.symbol_at(entry)?;
             self.function_at(symbol.address + symbol.size.checked_sub(1)?)
         })
     }
 
-    pub fn function_at(&self, address: u64) -> Option<Rc<Function>> {
+    pub fn function_at(&self, address: u64) -> Option<Rc<CompiledFunction>> {
         let unit = self.image.unit_at(address)?;
         let dwarf = self.image.dwarf()?;
         let mut units = self.units.borrow_mut();
@@ -98,7 +98,7 @@ impl Binary {
         if let Some(known) = functions.get(&(unit, entry)) {
             return Some(known.clone());
         }
-        let function = Rc::new(Function::read(&Die::root(&dwarf, unit)?.at(entry)?, unit));
+        let function = Rc::new(CompiledFunction::read(&Die::root(&dwarf, unit)?.at(entry)?, unit));
         functions.insert((unit, entry), function.clone());
         Some(function)
     }
@@ -120,17 +120,17 @@ fn index(root: Die<'_>) -> UnitIndex {
     root.descendants(has_code).into_iter().flat_map(pieces).collect()
 }
 
-impl Function {
+impl CompiledFunction {
     fn read(die: &Die<'_>, unit: DebugInfoOffset) -> Self {
         let (mut calls, mut tail_calls) = (HashMap::new(), Vec::new());
         let tags = [gimli::DW_TAG_call_site, gimli::DW_TAG_GNU_call_site];
         for site in die.descendants(|abbreviation| tags.contains(&abbreviation.tag())) {
             let returns_to = [gimli::DW_AT_call_return_pc, gimli::DW_AT_low_pc];
             if site.has_any(&[gimli::DW_AT_call_tail_call, gimli::DW_AT_GNU_tail_call]) {
-                tail_calls.push(Target::of(&site));
+                tail_calls.push(Callee::of(&site));
             } else if let Some(address) = returns_to.into_iter().find_map(|name| site.address(name))
             {
-                calls.insert(address, Target::of(&site));
+                calls.insert(address, Callee::of(&site));
             }
         }
         let lists_all = die.has_any(&[
@@ -155,7 +155,7 @@ impl Function {
     }
 }
 
-impl Target {
+impl Callee {
     fn of(site: &Die<'_>) -> Self {
         let origin = site
             .follow(gimli::DW_AT_call_origin)

@@ -8,21 +8,22 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
 use super::Decoder;
-use super::binary::{Binary, Function, Target};
+use super::binary::{Binary, Callee, CompiledFunction};
 use super::locate::Located;
-use super::site::Site;
-use crate::trace::{Call, Kind, System, Trace};
+use super::site::CodeSite;
+use crate::arch::System;
+use crate::trace::{CallCheck, Kind, Trace};
 
 /// How many functions a search for tail calls reads.
 const MAX_VISITS: usize = 32;
 const MAX_CACHED: usize = 100_000;
 
-/// With [`Call::TailCalls`] come the functions in between, outermost first.
-type Checked = (Call, Vec<String>);
+/// With [`CallCheck::TailCalls`] come the functions in between, outermost first.
+type Checked = (CallCheck, Vec<String>);
 /// A binary, and an address in it.
-type Place = (*const Binary, u64);
+type CodeAddress = (*const Binary, u64);
 /// By caller and callee.
-pub(super) type Cache = RefCell<HashMap<(Place, Place), Checked>>;
+pub(super) type CheckedCalls = RefCell<HashMap<(CodeAddress, CodeAddress), Checked>>;
 
 impl Decoder {
     pub(super) fn check_calls(&self, trace: &mut Trace, sites: &[Located]) {
@@ -34,18 +35,18 @@ impl Decoder {
             }
             let (mut call, via) = match (&sites[outer], &sites[inner]) {
                 (Ok(caller), Ok(callee)) => self.check_call(caller, callee),
-                _ => (Call::Unknown, Vec::new()),
+                _ => (CallCheck::Unknown, Vec::new()),
             };
-            if call == Call::Impossible && self.walk_may_skip(trace, inner, &sites[outer]) {
-                call = Call::Unknown;
+            if call == CallCheck::Impossible && self.walk_may_skip(trace, inner, &sites[outer]) {
+                call = CallCheck::Unknown;
             }
             (trace.frames[outer].call, trace.frames[outer].via) = (Some(call), via);
         }
     }
 
-    pub(super) fn check_call(&self, caller: &Site, callee: &Site) -> Checked {
+    pub(super) fn check_call(&self, caller: &CodeSite, callee: &CodeSite) -> Checked {
         let Some(return_address) = caller.return_address else {
-            return (Call::Unknown, Vec::new());
+            return (CallCheck::Unknown, Vec::new());
         };
         let key = (
             (Rc::as_ptr(&caller.binary), return_address),
@@ -64,7 +65,7 @@ impl Decoder {
             && self.kernel.arch.is_none_or(|arch| arch.may_skip_leaf_caller(trace.system));
         // /proc/PID/stack hides the scheduler's functions.
         let hidden = || {
-            let Target::Named { name, .. } = caller.as_ref().ok()?.target()? else { return None };
+            let Callee::Named { name, .. } = caller.as_ref().ok()?.target()? else { return None };
             let address = |name: &str| Some(self.kernel.symbols_named(name).first()?.address);
             Some(
                 (address("__sched_text_start")?..address("__sched_text_end")?)
@@ -80,27 +81,27 @@ impl Decoder {
 /// A search for a way from a call to the callee, along tail calls.
 struct Search<'a> {
     kernel: &'a Rc<Binary>,
-    callee: &'a Site,
-    callee_function: Option<Rc<Function>>,
+    callee: &'a CodeSite,
+    callee_function: Option<Rc<CompiledFunction>>,
     /// Functions that are reached and not yet read, each with the names that lead into it.
     pending: VecDeque<(Rc<Binary>, u64, Vec<String>)>,
-    reached: HashSet<Place>,
+    reached: HashSet<CodeAddress>,
     /// Some way could not be followed.
     has_gap: bool,
 }
 
 impl<'a> Search<'a> {
-    fn run(kernel: &'a Rc<Binary>, caller: &Site, callee: &'a Site) -> Checked {
+    fn run(kernel: &'a Rc<Binary>, caller: &CodeSite, callee: &'a CodeSite) -> Checked {
         let (listed, callee_function) = (caller.target(), callee.function());
         // An interrupt's entry code follows any caller, and is always assembly.
         let has_gap = listed.is_none() || callee_function.is_none();
         let (pending, reached) = Default::default();
         let mut search = Self { kernel, callee, callee_function, pending, reached, has_gap };
         match listed.or_else(|| caller.target_in_code()) {
-            None => (Call::Unknown, Vec::new()),
-            Some(Target::Indirect) => (Call::Indirect, Vec::new()),
+            None => (CallCheck::Unknown, Vec::new()),
+            Some(Callee::Indirect) => (CallCheck::Indirect, Vec::new()),
             Some(target) if search.reaches(&caller.binary, &target, &[]) => {
-                (Call::Confirmed, Vec::new())
+                (CallCheck::Confirmed, Vec::new())
             }
             Some(_) => search.follow_tail_calls(),
         }
@@ -109,7 +110,10 @@ impl<'a> Search<'a> {
     fn follow_tail_calls(mut self) -> Checked {
         for _ in 0..MAX_VISITS {
             let Some((binary, address, path)) = self.pending.pop_front() else {
-                return (if self.has_gap { Call::Unknown } else { Call::Impossible }, Vec::new());
+                return (
+                    if self.has_gap { CallCheck::Unknown } else { CallCheck::Impossible },
+                    Vec::new(),
+                );
             };
             // The search cannot be completed any more, and reading a unit is the costly part.
             if self.reached.len() > MAX_VISITS && !self.is_in_callees_unit(&binary, address) {
@@ -122,20 +126,20 @@ impl<'a> Search<'a> {
             let is_chooser =
                 chosen.is_some_and(|chosen| path.last().is_some_and(|name| name == chosen));
             if is_chooser && path.len() == 1 {
-                return (Call::Indirect, Vec::new());
+                return (CallCheck::Indirect, Vec::new());
             }
             let jumps = function.as_ref().and_then(|function| function.tail_calls.as_ref());
             self.has_gap |= jumps.is_none() || is_chooser;
             if jumps.into_iter().flatten().any(|jump| self.reaches(&binary, jump, &path)) {
-                return (Call::TailCalls, path);
+                return (CallCheck::TailCalls, path);
             }
         }
-        (Call::Unknown, Vec::new())
+        (CallCheck::Unknown, Vec::new())
     }
 
     /// Whether `target` is the callee. If not, whatever it can mean is read later.
-    fn reaches(&mut self, from: &Rc<Binary>, target: &Target, path: &[String]) -> bool {
-        let Target::Named { name, body } = target else {
+    fn reaches(&mut self, from: &Rc<Binary>, target: &Callee, path: &[String]) -> bool {
+        let Callee::Named { name, body } = target else {
             self.has_gap = true;
             return false;
         };
@@ -172,7 +176,7 @@ impl<'a> Search<'a> {
     }
 
     fn is_callee(&self, from: &Rc<Binary>, name: &str, body: Option<u64>) -> bool {
-        let Site { binary, symbol, .. } = self.callee;
+        let CodeSite { binary, symbol, .. } = self.callee;
         let holds = |address| {
             address == symbol.address
                 || self.callee_function.as_ref().is_some_and(|f| f.holds(address))

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use sample_symbols::Image;
 
 use super::Decoder;
-use super::binary::Target;
+use super::binary::Callee;
 use super::locate::{Located, Miss};
-use super::site::Site;
-use crate::trace::{Call, Frame, System, Trace};
+use super::site::CodeSite;
+use crate::arch::System;
+use crate::trace::{CallCheck, Frame, Trace};
 
 const NOT_THIS_KERNEL: &str = "the debug files do not match this log";
 /// How many frames a warning names.
@@ -131,13 +132,13 @@ fn moved_unevenly<'a>(frames: impl Iterator<Item = (&'a Frame, &'a Located)>) ->
 
 /// Compilers leave out a call now and then, but not three in four.
 fn has_no_listed_calls<'a>(frames: impl Iterator<Item = (&'a Frame, &'a Located)>) -> bool {
-    let lists_calls = |site: &&Site| {
+    let lists_calls = |site: &&CodeSite| {
         site.return_address.is_some()
             && site.function().is_some_and(|function| !function.calls.is_empty())
     };
     let sites =
         frames.filter(|(frame, _)| frame.reliable).filter_map(|(_, site)| site.as_ref().ok());
-    let callers: Vec<&Site> = sites.filter(lists_calls).collect();
+    let callers: Vec<&CodeSite> = sites.filter(lists_calls).collect();
     callers.len() >= MIN_CALLERS
         && callers.iter().filter(|site| site.target().is_some()).count() * 4 < callers.len()
 }
@@ -147,8 +148,8 @@ fn impossible_calls(trace: &Trace, sites: &[Located]) -> Vec<String> {
         trace.frames.iter().zip(sites).filter(|(frame, _)| frame.reliable).collect();
     let describe = |pair: &[(&Frame, &Located)]| {
         let [(callee, _), (caller, Ok(site))] = pair else { return None };
-        let Target::Named { name, .. } =
-            site.target().filter(|_| caller.call == Some(Call::Impossible))?
+        let Callee::Named { name, .. } =
+            site.target().filter(|_| caller.call == Some(CallCheck::Impossible))?
         else {
             return None;
         };

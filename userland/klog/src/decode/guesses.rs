@@ -5,8 +5,8 @@
 
 use super::Decoder;
 use super::locate::Located;
-use super::site::Site;
-use crate::trace::{Call, Frame, Verdict};
+use super::site::CodeSite;
+use crate::trace::{CallCheck, Frame, Verdict};
 
 /// In a longer run of guesses, too many pairs would have to be checked.
 const MAX_RUN: usize = 64;
@@ -48,17 +48,17 @@ impl Decoder {
             .map(|(a, b)| (&sites[a], &sites[b]))
         {
             Some((Ok(caller), Ok(callee))) => self.check_call(caller, callee).0,
-            _ => Call::Unknown,
+            _ => CallCheck::Unknown,
         };
         let mut reach_inner = vec![inner];
         for guess in guesses.iter().copied().map(Some) {
-            if reach_inner.iter().any(|&callee| call(guess, callee) != Call::Impossible) {
+            if reach_inner.iter().any(|&callee| call(guess, callee) != CallCheck::Impossible) {
                 reach_inner.push(guess);
             }
         }
         let mut possible = vec![outer];
         for &guess in reach_inner[1..].iter().rev() {
-            if possible.iter().any(|&caller| call(caller, guess) != Call::Impossible) {
+            if possible.iter().any(|&caller| call(caller, guess) != CallCheck::Impossible) {
                 possible.push(guess);
             }
         }
@@ -76,12 +76,12 @@ impl Decoder {
     }
 }
 
-fn is_sure(call: Call) -> bool {
-    matches!(call, Call::Confirmed | Call::TailCalls)
+fn is_sure(call: CallCheck) -> bool {
+    matches!(call, CallCheck::Confirmed | CallCheck::TailCalls)
 }
 
 /// Whether an address is that of a function's start, and no call returns to it.
-fn is_pointer(site: &Site) -> bool {
+fn is_pointer(site: &CodeSite) -> bool {
     let function = site.binary.image.symbol_at(site.logged);
     function.is_some_and(|function| function.address == site.logged)
         && site.target().or_else(|| site.target_in_code()).is_none()

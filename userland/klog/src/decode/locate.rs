@@ -9,8 +9,9 @@ use sample_symbols::{Detail, Symbol};
 
 use super::Decoder;
 use super::binary::Binary;
-use super::site::Site;
-use crate::trace::{Call, Frame, System, Trace};
+use super::site::CodeSite;
+use crate::arch::System;
+use crate::trace::{CallCheck, Frame, Trace};
 
 /// How many callers are asked whether the kernel has moved.
 const WITNESSES: usize = 16;
@@ -29,7 +30,7 @@ pub(super) enum Miss {
     NoLoadAddress,
 }
 
-pub(super) type Located = Result<Site, Miss>;
+pub(super) type Located = Result<CodeSite, Miss>;
 
 impl Decoder {
     pub(super) fn locate(&self, trace: &Trace) -> Vec<Located> {
@@ -43,7 +44,7 @@ impl Decoder {
                 let in_module = |miss| self.in_earlier_module(trace, index, address).ok_or(miss);
                 candidates[index] = site.or_else(in_module).map(|site| vec![site]);
             } else if let Ok(sites) = &mut candidates[index] {
-                let agrees = |site: &Site| {
+                let agrees = |site: &CodeSite| {
                     slides.iter().any(|(binary, slide)| {
                         site.is_in(binary) && site.logged.wrapping_add(*slide) == address
                     })
@@ -61,7 +62,7 @@ impl Decoder {
 
     /// A FreeBSD module's place is known only from an earlier trace when the walk stops at a trap.
     /// It may have moved since, so the link register must follow one of its calls.
-    fn in_earlier_module(&self, trace: &Trace, index: usize, address: u64) -> Option<Site> {
+    fn in_earlier_module(&self, trace: &Trace, index: usize, address: u64) -> Option<CodeSite> {
         let registers = &trace.frames[index].registers;
         let link = registers.iter().find(|register| register.name == "lr")?.value;
         self.module_slides.borrow().iter().find_map(|(binary, slide)| {
@@ -70,27 +71,28 @@ impl Decoder {
                 Some(self.site(trace, index, binary, logged, binary.image.symbol_at(logged)?))
             };
             let caller = site_at(link)?;
-            Site { return_address: Some(caller.logged), ..caller }.target()?;
+            CodeSite { return_address: Some(caller.logged), ..caller }.target()?;
             site_at(address)
         })
     }
 
-    fn candidates(&self, trace: &Trace, index: usize) -> Result<Vec<Site>, Miss> {
+    fn candidates(&self, trace: &Trace, index: usize) -> Result<Vec<CodeSite>, Miss> {
         let frame = &trace.frames[index];
         let (Some(name), Some(offset)) = (&frame.symbol, frame.offset) else {
             return Err(Miss::NoLoadAddress);
         };
-        if names_no_function(name) {
+        if frame.offset_unknown || names_no_function(name) {
             return Err(Miss::NoLoadAddress);
         }
-        let within = |binary: &Rc<Binary>| -> Vec<Site> {
+        let within = |binary: &Rc<Binary>| -> Vec<CodeSite> {
             let site = |symbol: Symbol| {
                 self.site(trace, index, binary, symbol.address.wrapping_add(offset), symbol)
             };
             binary.symbols_named(name).into_iter().map(site).collect()
         };
-        let fits =
-            |site: &Site| frame.size.map_or(site.is_inside_symbol(), |size| site.has_size(size));
+        let fits = |site: &CodeSite| {
+            frame.size.map_or(site.is_inside_symbol(), |size| site.has_size(size))
+        };
         let mut sites = match (&frame.module, trace.system) {
             (Some(module), System::Linux) => {
                 within(&self.modules.named(module).ok_or(Miss::NoModule)?)
@@ -123,7 +125,7 @@ impl Decoder {
         binary: &Rc<Binary>,
         logged: u64,
         symbol: Symbol,
-    ) -> Site {
+    ) -> CodeSite {
         let frame = &trace.frames[index];
         // The first frame is where the walk began, and a new thread's entry point was never called.
         let at_either_end = index == 0 || index + 1 == trace.frames.len();
@@ -131,7 +133,7 @@ impl Decoder {
         let is_start = frame.offset == Some(0) && (at_either_end || !frame.reliable);
         let bias = self.kernel.arch.map_or(0, |arch| arch.caller_bias(trace.system));
         let return_address = (!frame.interrupted && !is_start).then(|| logged.wrapping_add(bias));
-        Site { binary: binary.clone(), symbol, logged, return_address }
+        CodeSite { binary: binary.clone(), symbol, logged, return_address }
     }
 
     fn at_address(
@@ -148,7 +150,7 @@ impl Decoder {
                 .symbol_at(logged)
                 .or_else(|| binary.image.symbol_at(logged.wrapping_sub(1)))?;
             let site = self.site(trace, index, binary, logged, symbol);
-            Some(Site { symbol: binary.image.symbol_at(site.lookup())?, ..site })
+            Some(CodeSite { symbol: binary.image.symbol_at(site.lookup())?, ..site })
         };
         // Linux packs a module's sections in an order of its own, so one slide does not fit them all.
         let mut usable = slides
@@ -165,7 +167,7 @@ impl Decoder {
             .iter()
             .enumerate()
             .filter(|(_, frame)| frame.reliable && !frame.interrupted);
-        let sites: Vec<Site> = callers
+        let sites: Vec<CodeSite> = callers
             .take(WITNESSES)
             .filter_map(|(index, frame)| in_binary(index, frame.address?, &self.kernel, 0))
             .collect();
@@ -182,7 +184,7 @@ impl Decoder {
         &self,
         trace: &Trace,
         index: usize,
-        candidates: &[Result<Vec<Site>, Miss>],
+        candidates: &[Result<Vec<CodeSite>, Miss>],
     ) -> Located {
         let mut sites = candidates[index].clone()?;
         if sites.len() > 1 {
@@ -192,11 +194,12 @@ impl Decoder {
             };
             let callees = sites_of((0..index).rev().find(reliable));
             let callers = sites_of((index + 1..candidates.len()).find(reliable));
-            let weigh = |caller: &Site, callee: &Site| match self.check_call(caller, callee).0 {
-                Call::Confirmed | Call::TailCalls => 1,
-                Call::Impossible => -1,
-                _ => 0,
-            };
+            let weigh =
+                |caller: &CodeSite, callee: &CodeSite| match self.check_call(caller, callee).0 {
+                    CallCheck::Confirmed | CallCheck::TailCalls => 1,
+                    CallCheck::Impossible => -1,
+                    _ => 0,
+                };
             keep_best(&mut sites, |site| {
                 let inward = callees.iter().map(|callee| weigh(site, callee)).max();
                 inward.unwrap_or(0)
@@ -204,8 +207,8 @@ impl Decoder {
             });
             keep_best(&mut sites, |site| site.target().is_some());
             // A direct call reaches a static function only from its own file.
-            let unit = |site: &Site| site.binary.image.unit_at(site.lookup());
-            let calls_within_unit = |caller: &Site, callee: &Site| {
+            let unit = |site: &CodeSite| site.binary.image.unit_at(site.lookup());
+            let calls_within_unit = |caller: &CodeSite, callee: &CodeSite| {
                 caller.is_in(&callee.binary)
                     && unit(caller) == unit(callee)
                     && weigh(caller, callee) > 0
@@ -218,7 +221,8 @@ impl Decoder {
             });
         }
         // Copies of a function from one header all give the same lines.
-        let source = |site: &Site| site.binary.image.lookup(site.lookup(), Detail::Lines).source;
+        let source =
+            |site: &CodeSite| site.binary.image.lookup(site.lookup(), Detail::Lines).source;
         match sites.split_first() {
             Some((first, rest)) if rest.iter().all(|other| source(other) == source(first)) => {
                 Ok(first.clone())
@@ -235,7 +239,7 @@ fn names_no_function(symbol: &str) -> bool {
 }
 
 /// Whatever is linked, and not packed by the loader, moves by whole pages.
-fn is_page_aligned(frame: &Frame, site: &Site) -> bool {
+fn is_page_aligned(frame: &Frame, site: &CodeSite) -> bool {
     site.binary.image.is_relocatable()
         || frame
             .address
@@ -243,7 +247,7 @@ fn is_page_aligned(frame: &Frame, site: &Site) -> bool {
 }
 
 /// How far each binary was moved from its link address, where all its sure frames agree.
-fn slides(trace: &Trace, candidates: &[Result<Vec<Site>, Miss>]) -> Vec<(Rc<Binary>, u64)> {
+fn slides(trace: &Trace, candidates: &[Result<Vec<CodeSite>, Miss>]) -> Vec<(Rc<Binary>, u64)> {
     let mut slides: Vec<(Rc<Binary>, Option<u64>)> = Vec::new();
     for (frame, sites) in trace.frames.iter().zip(candidates) {
         let (Some(address), Ok([site])) = (frame.address, sites.as_deref()) else { continue };
@@ -257,7 +261,7 @@ fn slides(trace: &Trace, candidates: &[Result<Vec<Site>, Miss>]) -> Vec<(Rc<Bina
     slides.into_iter().filter_map(|(binary, slide)| Some((binary, slide?))).collect()
 }
 
-fn keep_best<Score: Ord + Copy>(sites: &mut Vec<Site>, score: impl Fn(&Site) -> Score) {
+fn keep_best<Score: Ord + Copy>(sites: &mut Vec<CodeSite>, score: impl Fn(&CodeSite) -> Score) {
     if sites.len() > 1 {
         let scores: Vec<Score> = sites.iter().map(score).collect();
         let best = scores.iter().max();

@@ -19,18 +19,17 @@ use sample_symbols::{Detail, Files, Image};
 
 use binary::Binary;
 use modules::Modules;
-use site::Site;
+use site::CodeSite;
 
-use crate::arch;
-use crate::syntax;
-use crate::trace::{Frame, Source, System, Trace};
+use crate::arch::{self, System};
+use crate::trace::{Frame, SourceLine, Trace};
+use crate::{diagnosis, syntax};
 
 /// More than the first line of any kernel's banner.
 const MAX_BANNER: u64 = 1024;
 
 /// Why debug files cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error(
         "{0}; the kernel must be an ELF file, such as /boot/kernel/kernel or vmlinux (not vmlinuz)"
@@ -46,7 +45,7 @@ pub struct Decoder {
     kernel: Rc<Binary>,
     modules: Modules,
     version: Option<(System, String)>,
-    checked_calls: calls::Cache,
+    checked_calls: calls::CheckedCalls,
     /// Where earlier traces showed FreeBSD's modules to be.
     module_slides: RefCell<Vec<(Rc<Binary>, u64)>>,
 }
@@ -73,7 +72,7 @@ impl Decoder {
             kernel: Binary::new(image, None),
             modules,
             version,
-            checked_calls: calls::Cache::default(),
+            checked_calls: calls::CheckedCalls::default(),
             module_slides: RefCell::default(),
         })
     }
@@ -90,6 +89,10 @@ impl Decoder {
 
     /// Fills in sources, variables, calls and verdicts, and adds to the trace's warnings.
     pub fn decode(&self, trace: &mut Trace) {
+        // kgdb has had the dump and the right files.
+        if trace.is_from_kgdb {
+            return;
+        }
         if let Some(refusal) = self.refusal(trace) {
             return trace.warnings.push(refusal);
         }
@@ -103,9 +106,10 @@ impl Decoder {
         self.check_calls(trace, &sites);
         self.judge_guesses(&mut trace.frames, &sites);
         trace.warnings.append(&mut self.doubts(trace, &sites));
+        diagnosis::diagnose(trace);
     }
 
-    fn describe(&self, frame: &mut Frame, site: &Site) {
+    fn describe(&self, frame: &mut Frame, site: &CodeSite) {
         if frame.symbol.is_none() {
             frame.symbol = Some(site.symbol.name.clone());
             frame.offset = Some(site.logged.wrapping_sub(site.symbol.address));
@@ -113,7 +117,11 @@ impl Decoder {
         frame.module = frame.module.take().or_else(|| site.binary.module.clone());
         let source = site.binary.image.lookup(site.lookup(), Detail::Lines).source;
         frame.source = (source.into_iter())
-            .map(|place| Source { function: place.function, file: place.file, line: place.line })
+            .map(|place| SourceLine {
+                function: place.function,
+                file: place.file,
+                line: place.line,
+            })
             .collect();
         if let Some(arch) = self.kernel.arch.filter(|_| !frame.registers.is_empty()) {
             frame.variables = variables::of(site, arch, &frame.registers).unwrap_or_default();

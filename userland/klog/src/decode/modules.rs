@@ -18,11 +18,11 @@ const MAX_UNPACKED: u64 = 1 << 30;
 const ENDINGS: [&str; 6] = [".ko.debug", ".ko.symbols", ".ko", ".ko.xz", ".ko.gz", ".ko.zst"];
 
 /// A folder, and how many levels below it are searched.
-type Place = (PathBuf, usize);
+type SearchFolder = (PathBuf, usize);
 
 pub(super) struct Modules {
     files: Files,
-    places: Vec<Place>,
+    places: Vec<SearchFolder>,
     by_name: OnceCell<BTreeMap<String, Module>>,
 }
 
@@ -91,7 +91,7 @@ impl Modules {
     }
 }
 
-fn usual_places(kernel: &Path, release: Option<&str>) -> Vec<Place> {
+fn usual_places(kernel: &Path, release: Option<&str>) -> Vec<SearchFolder> {
     let kernel = std::path::absolute(kernel).unwrap_or_else(|_| kernel.to_owned());
     let beside = kernel.parent().unwrap_or(&kernel);
     let is_linux_tree = ["modules.order", "kernel"].iter().any(|name| beside.join(name).exists())

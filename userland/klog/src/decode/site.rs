@@ -5,14 +5,14 @@ use std::rc::Rc;
 use gimli::Endianity;
 use sample_symbols::Symbol;
 
-use super::binary::{Binary, Function, Target};
+use super::binary::{Binary, Callee, CompiledFunction};
 use crate::arch::Arch;
 
 /// A function's size in a log can be this much more than in its file, when a label lies inside.
 const MAX_PADDING: u64 = 64;
 
 #[derive(Clone)]
-pub(super) struct Site {
+pub(super) struct CodeSite {
     pub binary: Rc<Binary>,
     pub symbol: Symbol,
     /// The link address that the log means.
@@ -21,35 +21,35 @@ pub(super) struct Site {
     pub return_address: Option<u64>,
 }
 
-impl Site {
+impl CodeSite {
     /// An address inside the instruction that was running.
     pub fn lookup(&self) -> u64 {
         self.return_address.map_or(self.logged, |address| address.wrapping_sub(1))
     }
 
-    pub fn function(&self) -> Option<Rc<Function>> {
+    pub fn function(&self) -> Option<Rc<CompiledFunction>> {
         self.binary.function_at(self.lookup())
     }
 
     /// What the call that returns here calls, if DWARF lists it.
-    pub fn target(&self) -> Option<Target> {
+    pub fn target(&self) -> Option<Callee> {
         let (function, address) = (self.function()?, self.return_address?);
         let late = address.wrapping_add(self.binary.arch.map_or(0, Arch::call_site_slack));
         function.calls.get(&address).or_else(|| function.calls.get(&late)).cloned()
     }
 
     /// The same from the machine code, for assembly. The kernel may have patched that since.
-    pub fn target_in_code(&self) -> Option<Target> {
+    pub fn target_in_code(&self) -> Option<Callee> {
         let (image, arch, address) = (&self.binary.image, self.binary.arch?, self.return_address?);
         let big_endian = image.endian().is_big_endian();
         let code = *image.read(address.wrapping_sub(8), 8)?.first_chunk()?;
         if arch.is_indirect_call(code, big_endian) {
-            return Some(Target::Indirect);
+            return Some(Callee::Indirect);
         }
         // A module's calls are filled in when it is loaded.
         let body =
             arch.direct_call(code, big_endian, address).filter(|_| !image.is_relocatable())?;
-        Some(Target::named(image.symbol_at(body)?.name, Some(body)))
+        Some(Callee::named(image.symbol_at(body)?.name, Some(body)))
     }
 
     pub fn is_in(&self, binary: &Rc<Binary>) -> bool {

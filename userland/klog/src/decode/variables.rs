@@ -4,7 +4,7 @@ use gimli::{AttributeValue, Endianity, EvaluationResult, Expression, Location, P
 use sample_symbols::Reader;
 
 use super::die::{Die, MAX_CHAIN};
-use super::site::Site;
+use super::site::CodeSite;
 use super::types;
 use crate::arch::Arch;
 use crate::trace::{Register, Variable};
@@ -21,7 +21,7 @@ struct State<'a> {
 }
 
 /// Innermost function first, and within one, in the order of the source.
-pub(super) fn of(site: &Site, arch: Arch, registers: &[Register]) -> Option<Vec<Variable>> {
+pub(super) fn of(site: &CodeSite, arch: Arch, registers: &[Register]) -> Option<Vec<Variable>> {
     let function = site.function()?;
     let dwarf = site.binary.image.dwarf()?;
     let big_endian = site.binary.image.endian().is_big_endian();
@@ -39,7 +39,7 @@ pub(super) fn of(site: &Site, arch: Arch, registers: &[Register]) -> Option<Vec<
             Some(Variable {
                 function: owner.clone(),
                 name: die.name()?,
-                type_name: types::name(declared_type.as_ref()),
+                type_name: Some(types::name(declared_type.as_ref())),
                 argument: die.tag == gimli::DW_TAG_formal_parameter,
                 value: declared_type.and_then(|declared| state.value(die, &declared)),
                 inline_depth,

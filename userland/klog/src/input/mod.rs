@@ -1,6 +1,6 @@
 //! Reads a log in whatever form it is stored, and yields its traces as they complete.
 
-mod text;
+mod files;
 pub(crate) mod unpack;
 
 use std::io::{self, Read};
@@ -8,9 +8,11 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use text::Transcoder;
+use encoding_rs_io::DecodeReaderBytes;
+pub use files::{LogFile, LogFinder, Visitor};
+use memchr::{memchr, memchr_iter};
 
-use crate::scan::Scanner;
+use crate::scan::{Remainder, Scanner, Unplaced};
 use crate::trace::Trace;
 
 /// Small enough to stay in the CPU's cache between the read and the search.
@@ -22,16 +24,17 @@ const LONG_PAUSE: Duration = Duration::from_secs(3);
 
 /// The traces of a log, in the order in which they began.
 ///
-/// The log may be compressed with gzip, bzip2, xz or zstd, and may be UTF-16. When reading fails,
-/// the traces found so far come first, and then the error.
+/// The log may be compressed with gzip, bzip2, xz or zstd, and is UTF-8 unless a byte-order mark
+/// says UTF-16. When reading fails, the traces found so far come first, and then the error.
 pub struct Traces<'a> {
-    source: Option<Source<'a>>,
-    transcoder: Transcoder,
+    supply: Option<Supply<'a>>,
+    /// Of a log that several files make up, the name of each and the lines before it.
+    members: Vec<(String, u64)>,
     scanner: Scanner,
     error: Option<io::Error>,
 }
 
-enum Source<'a> {
+enum Supply<'a> {
     Stored { reader: Box<dyn Read + 'a>, buffer: Vec<u8> },
     Live { chunks: Receiver<io::Result<Vec<u8>>>, paused: bool },
 }
@@ -39,8 +42,11 @@ enum Source<'a> {
 impl<'a> Traces<'a> {
     /// For a log that is all there, such as a file.
     pub fn new(log: impl Read + 'a) -> Self {
-        match unpack::open(log) {
-            Ok(reader) => Self::of(Some(Source::Stored { reader, buffer: vec![0; CHUNK] }), None),
+        match open(log) {
+            Ok(reader) => Self::of(
+                Some(Supply::Stored { reader: Box::new(reader), buffer: vec![0; CHUNK] }),
+                None,
+            ),
             Err(error) => Self::of(None, Some(error)),
         }
     }
@@ -52,7 +58,7 @@ impl<'a> Traces<'a> {
         let (sender, chunks) = mpsc::sync_channel(4);
         thread::spawn(move || {
             let copy = || -> io::Result<()> {
-                let mut reader = unpack::open(log)?;
+                let mut reader = open(log)?;
                 let mut buffer = vec![0; CHUNK];
                 loop {
                     let length = read_some(&mut reader, &mut buffer)?;
@@ -63,27 +69,63 @@ impl<'a> Traces<'a> {
             };
             copy().or_else(|error| sender.send(Err(error)))
         });
-        Self::of(Some(Source::Live { chunks, paused: false }), None)
+        Self::of(Some(Supply::Live { chunks, paused: false }), None)
     }
 
-    fn of(source: Option<Source<'a>>, error: Option<io::Error>) -> Self {
-        Self { source, error, transcoder: Transcoder::default(), scanner: Scanner::default() }
+    /// For the files of a textdump, which make one log.
+    fn of_members(files: Vec<(String, Vec<u8>)>) -> Self {
+        let (mut log, mut members, mut lines) = (Vec::new(), Vec::new(), 0);
+        for (name, text) in files {
+            members.push((name, lines));
+            lines += memchr_iter(b'\n', &text).count() as u64 + 1;
+            log.extend(text);
+            log.push(b'\n');
+        }
+        Self { members, ..Self::new(io::Cursor::new(log)) }
+    }
+
+    fn of(supply: Option<Supply<'a>>, error: Option<io::Error>) -> Self {
+        Self { supply, error, members: Vec::new(), scanner: Scanner::default() }
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self.supply, Some(Supply::Live { .. }))
+    }
+
+    /// What the log has held beside its traces.
+    pub fn into_remainder(mut self) -> Remainder {
+        let mut remainder = std::mem::take(&mut self.scanner).into_remainder();
+        for standstill in &mut remainder.standstills {
+            (standstill.file, standstill.first_line) = self.in_member(standstill.first_line);
+        }
+        if let Some(Unplaced { file, lines, .. }) = &mut remainder.unplaced {
+            // The lines that are named are those of one file.
+            *file = lines.first().and_then(|&line| self.in_member(line).0);
+            lines.retain(|&line| self.in_member(line).0 == *file);
+            lines.iter_mut().for_each(|line| *line = self.in_member(*line).1);
+        }
+        remainder
+    }
+
+    fn in_member(&self, line: u64) -> (Option<String>, u64) {
+        let member = self.members.iter().rfind(|(_, before)| *before < line);
+        member.map_or((None, line), |(name, before)| (Some(name.clone()), line - before))
     }
 
     /// Reads once, and says whether there may be more.
     fn advance(&mut self) -> io::Result<bool> {
-        let Self { source, transcoder, scanner, .. } = self;
-        match source {
+        let Self { supply, scanner, .. } = self;
+        match supply {
             None => return Ok(false),
-            Some(Source::Stored { reader, buffer }) => match read_some(reader, buffer)? {
+            Some(Supply::Stored { reader, buffer }) => match read_some(reader, buffer)? {
                 0 => return Ok(false),
-                length => scanner.feed(&transcoder.convert(&buffer[..length])),
+                length => scanner.feed(with_line_feeds(&mut buffer[..length])),
             },
-            Some(Source::Live { chunks, paused }) => {
+            Some(Supply::Live { chunks, paused }) => {
                 match chunks.recv_timeout(if *paused { LONG_PAUSE } else { SHORT_PAUSE }) {
                     Ok(chunk) => {
                         *paused = false;
-                        scanner.feed(&transcoder.convert(&chunk?));
+                        scanner.feed(with_line_feeds(&mut chunk?));
                     }
                     Err(RecvTimeoutError::Disconnected) => return Ok(false),
                     Err(RecvTimeoutError::Timeout) if !*paused => {
@@ -103,19 +145,38 @@ impl Iterator for Traces<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            if let Some(trace) = self.scanner.next_trace() {
+            if let Some(mut trace) = self.scanner.next_trace() {
+                let (file, last_line) = self.in_member(trace.last_line);
+                // A list can have its reason in the member before.
+                trace.first_line =
+                    last_line.saturating_sub(trace.last_line - trace.first_line).max(1);
+                (trace.file, trace.last_line) = (file, last_line);
                 return Some(Ok(trace));
             }
-            if self.source.is_none() {
+            if self.supply.is_none() {
                 return self.error.take().map(Err);
             }
             let outcome = self.advance();
             if !matches!(outcome, Ok(true)) {
-                (self.source, self.error) = (None, outcome.err());
+                (self.supply, self.error) = (None, outcome.err());
                 self.scanner.finish();
             }
         }
     }
+}
+
+fn open(log: impl Read) -> io::Result<impl Read> {
+    unpack::open(log).map(DecodeReaderBytes::new)
+}
+
+/// Some terminals end their lines with a carriage return alone.
+fn with_line_feeds(text: &mut [u8]) -> &[u8] {
+    if memchr(b'\n', text).is_none() {
+        // The last byte may be the first half of CRLF.
+        let end = text.iter().rposition(|&byte| byte != b'\r').unwrap_or(0);
+        text[..end].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    }
+    text
 }
 
 fn read_some(reader: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {

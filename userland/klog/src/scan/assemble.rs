@@ -1,21 +1,37 @@
 //! Joins the lines of one speaker into traces.
 
 use super::Line;
+use super::backtrace::Backtrace;
+use super::cause::{self, Preceding};
 use super::draft::Draft;
 use super::report::{Report, Start};
-use crate::arch::{Arch, NULL_PAGE_END};
-use crate::syntax::{Certainty, Context, Entry, Event, Pc, Style};
-use crate::trace::{Kind, System, Task, Trace};
+use crate::arch::{self, Arch, NULL_PAGE_END, System};
+use crate::syntax::{self, Certainty, Entry, Event, HeaderFacts, Pc, Row, Style};
+use crate::trace::{Frame, Kind, Task, Trace};
 
 /// A list with a heading or a dump ends after this many unrelated lines in a row.
 const MAX_STRAYS: u32 = 40;
+/// Threads have only a few different roots.
+const MAX_ROW_ENDS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Assembler {
+pub(super) struct TraceBuilder {
     report: Report,
     draft: Option<Draft>,
     finished: Vec<(u64, Trace)>,
+    backtrace: Option<Backtrace>,
+    preceding: Preceding,
     last_text: String,
+    last_start: Option<Start>,
+    /// The last line gave a reason.
+    follows_reason: bool,
+    /// The line being read looks like a frame, and no trace takes it.
+    is_unplaced: bool,
+    host: String,
+    /// The thread of DDB's last `curthread` line.
+    current: Option<Task>,
+    /// The last frames of earlier rows.
+    row_ends: Vec<Frame>,
     /// An `end trace` has come, and nothing new since.
     report_ended: bool,
     /// Lines that look like frames are none, for now.
@@ -26,10 +42,11 @@ pub(super) struct Assembler {
     lone_address: Option<Entry>,
 }
 
-impl Assembler {
+impl TraceBuilder {
     /// The position at which the unfinished trace began.
     pub fn began(&self) -> Option<u64> {
-        self.draft.as_ref().map(|draft| draft.began)
+        let backtrace = self.backtrace.as_ref().map(|backtrace| backtrace.start.position);
+        self.draft.as_ref().map(|draft| draft.began).or(backtrace)
     }
 
     pub fn take_finished(&mut self) -> Vec<(u64, Trace)> {
@@ -37,47 +54,120 @@ impl Assembler {
     }
 
     pub fn finish(mut self) -> Vec<(u64, Trace)> {
+        self.end_backtrace();
+        self.end_report();
         self.close();
         self.finished
     }
 
-    pub fn accept(&mut self, line: Line, position: u64, event: Event) {
+    /// Says whether the line looks like a frame and is in no trace.
+    pub fn accept(&mut self, line: Line, position: u64, event: Event) -> bool {
         if matches!(event, Event::Blank) {
-            return self.blank();
+            self.blank();
+            return false;
         }
-        if line.text == self.last_text {
-            return self.repeat(&event);
+        // Equal rows are the stacks of so many threads, unless they name one.
+        let is_anonymous = matches!(&event, Event::Row(row) if row.task.as_ref().is_none_or(|task| task.tid.is_none()));
+        if line.text == self.last_text && !is_anonymous {
+            self.repeat(&event);
+            return false;
+        }
+        let here = Start::of(&line, position);
+        if !line.host.is_empty() {
+            self.host = line.host;
+        }
+        if !self.add_to_backtrace(&event, &line.text, &here) {
+            self.add_line(event, &line.text, line.cut, &here);
+        }
+        (self.last_text, self.last_start) = (line.text, Some(here));
+        std::mem::take(&mut self.is_unplaced)
+    }
+
+    fn add_line(&mut self, event: Event, text: &str, cut: bool, here: &Start) {
+        if self.report.is_over(here.moment) {
+            self.end_report();
         }
         if !matches!(event, Event::Entry(_)) {
             self.ignoring_frames = false;
         }
-        let here = Start::of(&line, position);
-        let belongs = !matches!(event, Event::Stray | Event::Report(_) | Event::Context(..));
-        self.dispatch(event, &line.text, here);
-        if let Some(draft) = self.draft.as_mut().filter(|_| belongs) {
-            (draft.trace.last_line, draft.strays) = (line.number, 0);
+        let is_message = matches!(event, Event::Stray | Event::Report(_));
+        let is_reason = matches!(event, Event::Report(_));
+        let is_header = matches!(
+            event,
+            Event::Context(..)
+                | Event::Aside
+                | Event::CutHere
+                | Event::Fault(_)
+                | Event::Owner(_)
+                | Event::Current(_)
+        );
+        self.dispatch(event, text, cut, here.clone());
+        if is_message {
+            // What a report has between its first line and its list is seldom its cause.
+            if is_reason || !self.report.has_begun() || cause::reports_fault(text) {
+                self.preceding.add(text, here);
+            }
+        } else if !is_header {
+            self.preceding.clear();
+            if let Some(draft) = &mut self.draft {
+                (draft.trace.last_line, draft.strays) = (here.line, 0);
+                self.report.hear(here.moment);
+            }
         }
-        self.last_text = line.text;
+        self.follows_reason = is_reason;
     }
 
-    fn dispatch(&mut self, event: Event, text: &str, here: Start) {
+    fn dispatch(&mut self, event: Event, text: &str, cut: bool, here: Start) {
         match event {
-            Event::Blank | Event::Banner(..) | Event::Filler => {}
-            Event::Stray => self.stray(),
-            Event::Report(kind) => {
+            Event::Blank | Event::Banner(..) | Event::Filler | Event::Kgdb(_) => {}
+            Event::Stray => self.message(text, cut, here),
+            Event::Aside => self.stray(),
+            Event::CutHere => {
                 self.stray();
-                self.with_draft(|draft| draft.superseded = true);
-                self.report.add_reason(kind, text, here);
+                self.preceding.cut_here();
             }
-            Event::Context(context, begins_dump) => self.context(context, begins_dump, here),
+            Event::Report(kind) => self.reason(kind, text, here),
+            Event::Fault(fault) => {
+                self.stray();
+                self.report.add_fault(fault);
+            }
+            Event::Code(code) => self.with_draft(|draft| {
+                // Later ones are of an interrupt that the list crosses, or of user mode.
+                if draft.frame_count() > 0
+                    && (draft.in_dump && !draft.has_list() || draft.trace.arch == Some(Arch::Arm64))
+                {
+                    draft.trace.code.get_or_insert(code);
+                }
+            }),
+            Event::Owner(task) => match &mut self.draft {
+                Some(draft) if !draft.has_list() && !draft.superseded => {
+                    draft.trace.task.get_or_insert(task);
+                }
+                _ => self.report.owner = Some(task),
+            },
+            Event::Current(task) => self.current = Some(task),
+            Event::Context(context, begins_dump) => {
+                if text.starts_with("cpuid =") {
+                    self.find_panic_in_last_line();
+                }
+                self.context(context, begins_dump, here);
+            }
             Event::Heading(system, titled) => self.heading(system, titled.then_some(text), here),
-            Event::Tracing(context) => {
+            Event::Tracing(mut context) => {
+                if let Some((task, current)) = context.task.as_mut().zip(self.current.as_ref())
+                    && task.name.is_none()
+                    && task.pid == current.pid
+                    && current.tid.is_none_or(|tid| task.tid == Some(tid))
+                {
+                    task.name.clone_from(&current.name);
+                }
+                self.preceding.clear();
                 self.report.add_context(context, here.clone());
                 self.heading(System::FreeBsd, None, here);
                 self.with_draft(|draft| draft.trace.kind = Kind::Debugger);
             }
             Event::Entry(entry) => self.entry(entry, here),
-            Event::Row(task, entry) => self.row(task, entry, here),
+            Event::Row(row) => self.row(row, cut, here),
             Event::Pc(pc) => self.pc(pc, here),
             Event::UserMode => {
                 self.draft.take_if(|draft| !draft.has_list());
@@ -109,11 +199,94 @@ impl Assembler {
             }),
             Event::End => self.close(),
             Event::EndOfReport => {
+                self.end_report();
                 self.close();
-                (self.report, self.report_ended) = (Report::default(), true);
+                self.report_ended = true;
             }
             Event::NotFrames => self.ignoring_frames = true,
         }
+    }
+
+    fn reason(&mut self, kind: Kind, text: &str, here: Start) {
+        self.stray();
+        self.with_draft(|draft| draft.superseded = true);
+        if !self.report.goes_on_with(kind, text) {
+            self.end_report();
+        }
+        self.report.add_reason(kind, text, self.preceding.cause(&here), here);
+    }
+
+    /// A panic does not wait for the console's line to end.
+    fn find_panic_in_last_line(&mut self) {
+        let start = self.last_text.find("panic: ").filter(|_| !self.follows_reason);
+        if let Some((start, here)) = start.zip(self.last_start.clone()) {
+            let text = self.last_text[start..].to_owned();
+            self.reason(Kind::Panic, &text, here);
+        }
+    }
+
+    /// Forgets the report. A trap that got no list is a trace of one frame.
+    fn end_report(&mut self) {
+        if let Some(last) = self.last_start.clone().filter(|_| self.report.has_trap()) {
+            self.open(System::FreeBsd, last, None);
+            self.close();
+        }
+        self.report = Report::default();
+    }
+
+    /// A line that means nothing by itself.
+    fn message(&mut self, text: &str, cut: bool, here: Start) {
+        if let Some(draft) = self.draft.as_mut().filter(|draft| !cut && draft.lacks_end_of_row())
+            && let Some(frames) = syntax::bare_frames(text)
+        {
+            draft.trace.last_line = here.line;
+            return draft.add_entry(Entry::new(Style::Compact, frames));
+        }
+        self.is_unplaced = syntax::looks_like_frame(text);
+        if self.follows_reason {
+            self.report.add_late_cause(text);
+        }
+        self.stray();
+    }
+
+    /// Says whether the line is one of kgdb's backtrace.
+    fn add_to_backtrace(&mut self, event: &Event, text: &str, here: &Start) -> bool {
+        let is_taken = self.backtrace.as_mut().is_some_and(|backtrace| match *event {
+            Event::Kgdb(index) => backtrace.add_level(index, text),
+            Event::Entry(_) | Event::Heading(..) | Event::Tracing(_) | Event::Report(_) => false,
+            _ => backtrace.add_line(text),
+        });
+        match (&mut self.backtrace, event) {
+            (Some(backtrace), _) if is_taken => backtrace.last_line = here.line,
+            (_, &Event::Kgdb(index)) => {
+                self.end_backtrace();
+                self.backtrace = Some(Backtrace::new(here.clone(), index, text));
+            }
+            // Its numbers show whether it goes on after a line of source or a pager's prompt.
+            (Some(backtrace), Event::Stray)
+                if !text.starts_with("(kgdb)")
+                    && here.line.abs_diff(backtrace.last_line) <= MAX_STRAYS.into() => {}
+            _ => {
+                self.end_backtrace();
+                return false;
+            }
+        }
+        true
+    }
+
+    fn end_backtrace(&mut self) {
+        let Some(backtrace) = self.backtrace.take() else { return };
+        let Some(frames) = backtrace.frames() else { return };
+        self.preceding.clear();
+        let draft = match &mut self.draft {
+            Some(draft) if draft.trace.kind == Kind::Debugger && draft.frame_count() == 0 => draft,
+            _ => self.open(System::FreeBsd, backtrace.start, None),
+        };
+        (draft.trace.heading, draft.trace.is_from_kgdb) = (Some("kgdb".to_owned()), true);
+        draft.trace.last_line = backtrace.last_line;
+        let wide = frames.iter().any(|frame| frame.address > Some(u32::MAX.into()));
+        draft.add_entry(Entry { wide, ..Entry::new(Style::Kgdb, frames) });
+        self.close();
     }
 
     fn with_draft(&mut self, change: impl FnOnce(&mut Draft)) {
@@ -125,8 +298,10 @@ impl Assembler {
     fn open(&mut self, system: System, here: Start, title: Option<&str>) -> &mut Draft {
         self.close();
         let (arch, trap) = self.report.take_trap();
-        let (began, trace) = self.report.begin_trace(here, title);
-        let mut draft = Draft::new(began, Trace { system, arch, ..trace });
+        let before = self.preceding.cause(&here);
+        let (began, trace) = self.report.begin_trace(here, title, before);
+        let host = (!self.host.is_empty()).then(|| self.host.clone());
+        let mut draft = Draft::new(began, Trace { system, arch, host, ..trace });
         draft.trap = Some(trap);
         self.report_ended = false;
         self.draft.insert(draft)
@@ -170,7 +345,7 @@ impl Assembler {
         }
     }
 
-    fn context(&mut self, context: Context, begins_dump: bool, here: Start) {
+    fn context(&mut self, context: HeaderFacts, begins_dump: bool, here: Start) {
         if begins_dump {
             match &mut self.draft {
                 // Some kernels name the task after the registers.
@@ -221,7 +396,15 @@ impl Assembler {
                 {
                     entry.style = Style::Compact
                 }
-                _ => return self.stray(),
+                _ => {
+                    self.is_unplaced = entry.frames.iter().any(|frame| {
+                        frame.symbol.is_some()
+                            || frame.address.is_some_and(|address| {
+                                arch::is_kernel_address(System::Linux, None, entry.wide, address)
+                            })
+                    });
+                    return self.stray();
+                }
             }
         }
         if let [frame] = entry.frames.as_mut_slice() {
@@ -241,7 +424,8 @@ impl Assembler {
             _ => {
                 let draft = self.open(entry.style.system(), here, None);
                 if matches!(entry.style, Style::ProcStack | Style::Compact) {
-                    (draft.trace.kind, draft.trace.message) = (Kind::Thread, None);
+                    draft.trace.kind = Kind::Thread;
+                    (draft.trace.message, draft.trace.cause) = (None, None);
                 }
                 draft
             }
@@ -259,10 +443,24 @@ impl Assembler {
         }
     }
 
-    fn row(&mut self, task: Task, entry: Entry, here: Start) {
-        self.report = Report::default();
+    fn row(
+        &mut self,
+        Row { task, count, mut entry, ends_with_frame }: Row,
+        cut: bool,
+        here: Start,
+    ) {
+        let is_new_end = entry.frames.last().is_some_and(|last| !self.row_ends.contains(last));
+        let is_cut = cut && ends_with_frame && is_new_end;
+        if is_cut {
+            entry.frames.pop();
+            self.is_unplaced = true;
+        } else if is_new_end && self.row_ends.len() < MAX_ROW_ENDS {
+            self.row_ends.extend(entry.frames.last().cloned());
+        }
+        self.end_report();
+        self.preceding.clear();
         let draft = self.open(System::FreeBsd, here, None);
-        (draft.trace.kind, draft.trace.task) = (Kind::Thread, Some(task));
+        (draft.trace.kind, draft.trace.task, draft.trace.count) = (Kind::Thread, task, count);
         // It stays open, as a mail program may have broken the row.
         draft.add_entry(entry);
     }

@@ -1,5 +1,7 @@
 //! Time stamps: enough of them to strip them, and to tell which of two is later.
 
+use serde::{Deserialize, Serialize};
+
 use crate::syntax::cursor::Cursor;
 
 const MONTHS: [&str; 12] =
@@ -8,7 +10,7 @@ const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
 const MICROSECONDS: u64 = 1_000_000;
 
 /// The times that stand before a line.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Stamp {
     /// The first of them, as it was written.
     pub text: String,
@@ -18,8 +20,34 @@ pub(super) struct Stamp {
     pub uptime: Option<u64>,
 }
 
+/// When a line was printed, in microseconds, by each of the two kinds of stamp.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Moment {
+    uptime: Option<u64>,
+    clock: Option<u64>,
+}
+
+impl Stamp {
+    pub fn moment(&self) -> Moment {
+        // Every month counts as a long one, so a pause over its end can seem too long.
+        let clock = self.clock.map(|[year, month, day, time]| {
+            let days = (year.min(9999) * 12 + month.min(31)) * 31 + day.min(31);
+            days * 24 * 60 * 60 * MICROSECONDS + time
+        });
+        Moment { uptime: self.uptime, clock }
+    }
+}
+
+impl Moment {
+    /// The kernel's own stamp counts first, as a log daemon can be late.
+    pub fn seconds_since(self, earlier: Self) -> Option<u64> {
+        let (now, then) = self.uptime.zip(earlier.uptime).or(self.clock.zip(earlier.clock))?;
+        Some(now.saturating_sub(then) / MICROSECONDS)
+    }
+}
+
 /// A date and a time of day, in the forms of syslog, ISO 8601, `dmesg -T` and terminals.
-pub(super) fn clock(text: &mut Cursor<'_>) -> Option<[u64; 4]> {
+pub(crate) fn clock(text: &mut Cursor<'_>) -> Option<[u64; 4]> {
     text.attempt(|text| {
         text.attempt(|text| text.eat_any(&WEEKDAYS)?.take(|byte| b", ".contains(&byte)));
         let date = text.attempt(numeric_date).or_else(|| text.attempt(named_date));

@@ -1,9 +1,10 @@
 //! A trace whose lines are still coming.
 
 use super::report::MAX_REGISTERS;
-use crate::arch::{self, Arch, NULL_PAGE_END};
+use crate::arch::{self, Arch, NULL_PAGE_END, System};
+use crate::diagnosis;
 use crate::syntax::{Entry, Style};
-use crate::trace::{Frame, Register, System, Trace, Verdict};
+use crate::trace::{Frame, Kind, Register, Trace, Verdict};
 
 /// Far more than fit on any kernel stack.
 const MAX_FRAMES: usize = 4096;
@@ -160,7 +161,10 @@ impl Draft {
         let after_entry = previous.is_some_and(|previous| {
             previous.reliable
                 && !previous.interrupted
-                && arch::precedes_interrupted_pc(self.trace.system, previous)
+                && previous
+                    .symbol
+                    .as_deref()
+                    .is_some_and(|symbol| arch::precedes_interrupted_pc(self.trace.system, symbol))
         });
         frame.interrupted |= after_entry && frame.reliable;
         if let Some(crossing) = self.crossing.take() {
@@ -200,6 +204,7 @@ impl Draft {
         known.address = known.address.or(pc.address);
         if known.symbol.is_none() {
             (known.symbol, known.offset, known.size) = (pc.symbol, pc.offset, pc.size);
+            (known.offset_unknown, known.source) = (pc.offset_unknown, pc.source);
             (known.module, known.module_build_id) = (pc.module, pc.module_build_id);
         }
     }
@@ -209,6 +214,14 @@ impl Draft {
             self.trace.frames.push(frame);
             self.repeats.push(repeats);
         }
+    }
+
+    /// Whether it is a row of `procstat -k` that has not reached a thread's root.
+    pub fn lacks_end_of_row(&self) -> bool {
+        let is_open = |last: &Frame| {
+            last.offset_unknown && !last.symbol.as_deref().is_some_and(diagnosis::is_outermost)
+        };
+        self.style == Some(Style::Compact) && self.trace.frames.last().is_some_and(is_open)
     }
 
     pub fn frame_count(&self) -> usize {
@@ -224,13 +237,18 @@ impl Draft {
         let Self { began, mut trace, wide, .. } = self;
         let (system, arch) = (trace.system, trace.arch);
         trace.frames.retain(|frame| match (&frame.symbol, frame.address) {
-            (None, Some(address)) => {
+            (None, Some(address)) if frame.module.is_none() => {
                 // On amd64 the segment has said that the kernel jumped there.
                 (frame.interrupted && (arch == Some(Arch::Amd64) || address < NULL_PAGE_END))
                     || arch::is_kernel_address(system, arch, wide, address)
             }
             _ => true,
         });
+        if trace.kind == Kind::Leak {
+            // kmemleak prints hashes in place of addresses.
+            let named = trace.frames.iter_mut().filter(|frame| frame.symbol.is_some());
+            named.for_each(|frame| frame.address = None);
+        }
         if trace.frames.len() > MAX_FRAMES {
             trace.frames.truncate(MAX_FRAMES);
             trace.warnings.push(format!("only the first {MAX_FRAMES} frames are kept"));
@@ -275,7 +293,9 @@ impl Draft {
             return;
         }
         let is_trap = |frame: &&mut Frame| {
-            frame.interrupted && frame.address.is_none_or(|address| trap.address == Some(address))
+            frame.interrupted
+                && !frame.is_named(&["kdb_enter"])
+                && frame.address.is_none_or(|address| trap.address == Some(address))
         };
         if let Some(frame) = frames.iter_mut().find(is_trap) {
             let is_new =
@@ -284,6 +304,9 @@ impl Draft {
             frame.registers.append(&mut trap.registers);
             frame.address = trap.address;
             return;
+        }
+        if frames.is_empty() {
+            return frames.push(trap);
         }
         trap.boundary = Some("trap".to_owned());
         let entry = frames.iter().position(|frame| frame.is_named(&arch::FREEBSD_X86_TRAP_ENTRY));
@@ -298,7 +321,7 @@ impl Draft {
 /// Inside one dump, a raw pc and a named one are two forms of the same pc.
 fn is_same_place(a: &Frame, b: &Frame, same_dump: bool) -> bool {
     match (a.symbol.is_some() && b.symbol.is_some(), a.address.zip(b.address)) {
-        (true, _) => a.symbol == b.symbol && a.offset == b.offset,
+        (true, _) => a.symbol == b.symbol && a.offset == b.offset && a.source == b.source,
         (false, Some((a, b))) => a == b,
         (false, None) => same_dump,
     }

@@ -10,36 +10,92 @@ use memchr::{memchr, memchr_iter, memrchr, memrchr_iter};
 
 /// How many lines on each side of a trigger are read.
 const WINDOW: usize = 160;
-/// The rest of a longer line is dropped.
-pub(super) const MAX_LINE: usize = 16 << 10;
+/// How many are read after the start of a debugger's output, whose rows have no trigger.
+const LONG_WINDOW: usize = 100_000;
+/// The rest of a longer line is dropped. A whole log can have been run together into one.
+pub(super) const MAX_LINE: usize = 4 << 20;
 
-static TRIGGERS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    // Each starts with its rarest bytes, as the search looks at those first.
-    let patterns = [
-        "+0x",
-        "??+0",
-        "() at ",
-        ": at 0x",
-        ">] 0x",
-        ">] from",
-        "l Trace:",
-        "l trace:",
-        "RIP: ",
-        "EIP: ",
-        "NIP: ",
-        "pc : ",
-        "PC is at",
-        "Krnl PSW",
-        "x version ",
-        "BSD 1",
-        "r-Encoding: ",
-        "&#43;",
-    ];
+/// How much of the log a trigger makes worth reading.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum TriggerReach {
+    /// Every boot has such a line, and no trace need be near.
+    Itself,
+    Window,
+    LongWindow,
+}
+
+/// Each starts with its rarest bytes, as the search looks at those first.
+const TRIGGERS: [(&str, TriggerReach); 30] = [
+    ("+0x", TriggerReach::Window),
+    ("??+0", TriggerReach::Window),
+    ("() at ", TriggerReach::Window),
+    (": at 0x", TriggerReach::Window),
+    (">] 0x", TriggerReach::Window),
+    (">] from", TriggerReach::Window),
+    ("l Trace:", TriggerReach::Window),
+    ("l trace:", TriggerReach::Window),
+    ("RIP: ", TriggerReach::Window),
+    ("EIP: ", TriggerReach::Window),
+    ("NIP: ", TriggerReach::Window),
+    ("pc : ", TriggerReach::Window),
+    ("PC is at", TriggerReach::Window),
+    ("Krnl PSW", TriggerReach::Window),
+    ("&#43;", TriggerReach::Window),
+    ("_switch ", TriggerReach::Window),
+    ("KSTACK", TriggerReach::Window),
+    ("Fatal ", TriggerReach::Window),
+    ("l trap:", TriggerReach::Window),
+    ("x20:0x", TriggerReach::Window),
+    (".c:", TriggerReach::Window),
+    (" Part", TriggerReach::Window),
+    ("d @ ", TriggerReach::Window),
+    ("ked on l", TriggerReach::Window),
+    ("wmesg ", TriggerReach::LongWindow),
+    ("(kgdb)", TriggerReach::LongWindow),
+    ("doadump ", TriggerReach::LongWindow),
+    ("x version ", TriggerReach::Itself),
+    ("BSD 1", TriggerReach::Itself),
+    ("r-Encoding: ", TriggerReach::Itself),
+];
+
+static SEARCH: LazyLock<AhoCorasick> = LazyLock::new(|| {
     AhoCorasick::builder()
         .match_kind(MatchKind::LeftmostFirst)
-        .build(patterns)
+        .build(TRIGGERS.map(|(pattern, _)| pattern))
         .expect("a few short patterns fit any automaton")
 });
+
+/// Where each trigger is, and its reach.
+fn triggers(bytes: &[u8]) -> impl Iterator<Item = (usize, TriggerReach)> {
+    SEARCH.find_iter(bytes).filter_map(|found| {
+        let (pattern, reach) = TRIGGERS[found.pattern()];
+        let is_real = is_real(pattern, &bytes[..found.start()], &bytes[found.end()..]);
+        is_real.then_some((found.start(), reach))
+    })
+}
+
+/// Rules out the ordinary messages of a boot that hold a trigger.
+fn is_real(pattern: &str, before: &[u8], after: &[u8]) -> bool {
+    let starts = |text: &[u8], words: &[&str]| words.iter().any(|w| text.starts_with(w.as_bytes()));
+    match pattern {
+        "+0x" => {
+            let numbers = after.iter().take_while(|b| b.is_ascii_hexdigit() || b"/x".contains(b));
+            !starts(&after[numbers.count()..], &[" took ", " with crng", " returned ", " @ "])
+        }
+        // `f (dir/a.c:1`
+        ".c:" => {
+            let is_in_path = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-./".contains(byte);
+            let (lead, path) =
+                before.split_at(before.len() - before.iter().rev().take_while(is_in_path).count());
+            lead.ends_with(b"(") && path.contains(&b'/')
+        }
+        " Part" => before.last().is_some_and(u8::is_ascii_digit),
+        "Fatal " => starts(after, &["trap ", "data abort", "kernel mode"]),
+        "d @ " => before.ends_with(b"locke"),
+        "_switch " => before.ends_with(b"mi") || before.ends_with(b"sched"),
+        _ => true,
+    }
+}
 
 pub(super) enum Passed<'a> {
     Line {
@@ -97,10 +153,9 @@ impl Gate {
 
     fn whole_lines(&mut self, mut bytes: &[u8], pass: &mut impl FnMut(Passed<'_>)) {
         while !bytes.is_empty() {
-            let trigger = TRIGGERS.find(bytes).map(|found| found.start());
-            let start = trigger
-                .map_or(bytes.len(), |at| memrchr(b'\n', &bytes[..at]).map_or(0, |end| end + 1));
-            let (mut plain, rest) = bytes.split_at(start);
+            let trigger = triggers(bytes).next();
+            let line_start = |(at, _)| memrchr(b'\n', &bytes[..at]).map_or(0, |end| end + 1);
+            let (mut plain, rest) = bytes.split_at(trigger.map_or(bytes.len(), line_start));
             while self.open_for > 0 && !plain.is_empty() {
                 plain = self.pass_line(plain, pass);
                 self.open_for -= 1;
@@ -109,12 +164,24 @@ impl Gate {
                 }
             }
             self.skip(plain);
-            if rest.is_empty() {
-                return;
+            let line;
+            (line, bytes) = rest.split_at(memchr(b'\n', rest).map_or(rest.len(), |end| end + 1));
+            let reach = match trigger {
+                None => return,
+                Some((_, TriggerReach::Itself)) => triggers(line).map(|(_, reach)| reach).max(),
+                Some((_, reach)) => Some(reach),
+            };
+            if reach == Some(TriggerReach::Itself) && self.open_for == 0 {
+                // It comes again, in its place, if a trace turns out to be near.
+                self.pass_line(line, pass);
+                self.lines_seen -= 1;
+                self.skip(line);
+                continue;
             }
             self.replay_skipped(pass);
-            bytes = self.pass_line(rest, pass);
-            self.open_for = WINDOW;
+            self.pass_line(line, pass);
+            let window = if reach == Some(TriggerReach::LongWindow) { LONG_WINDOW } else { WINDOW };
+            self.open_for = self.open_for.max(window);
         }
     }
 
@@ -141,6 +208,9 @@ impl Gate {
         } else {
             self.skipped.extend_from_slice(lines);
             self.skipped.drain(..window_start(&self.skipped).unwrap_or(0));
+        }
+        if self.skipped.len() > MAX_LINE {
+            self.skipped.clear();
         }
     }
 

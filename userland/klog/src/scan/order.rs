@@ -6,14 +6,13 @@
 use std::cmp::Ordering;
 
 use super::Line;
+use super::backlog::Backlog;
 use crate::syntax::cursor::Cursor;
 
 /// A lead of this many votes decides.
 const CLEAR_LEAD: i64 = 24;
 /// With this many lines waiting, any lead decides.
 const MAX_UNDECIDED: usize = 20_000;
-/// A newest-first log is turned around in pieces of this many lines, cut between traces if it can be.
-const MAX_REVERSED: usize = 500_000;
 /// The shape of a list says more than a clock, which can be set back.
 const SHAPE_WEIGHT: i64 = 2;
 
@@ -27,9 +26,10 @@ enum Direction {
 
 /// In what it takes and gives, `None` stands for skipped lines.
 #[derive(Default)]
-pub(super) struct Order {
+pub(super) struct LineOrder {
     direction: Direction,
     waiting: Vec<Option<Line>>,
+    backlog: Backlog,
     /// Votes for oldest first, less those for newest first.
     lead: i64,
     clock: Option<[u64; 4]>,
@@ -47,17 +47,11 @@ enum Role {
     Numbered(u64),
 }
 
-impl Order {
+impl LineOrder {
     pub fn push(&mut self, line: Option<Line>, pass: &mut impl FnMut(Option<Line>)) {
         match self.direction {
             Direction::Forward => pass(line),
-            Direction::Backward => {
-                let limit = if line.is_none() { MAX_REVERSED } else { 2 * MAX_REVERSED };
-                self.waiting.push(line);
-                if self.waiting.len() >= limit {
-                    self.release(pass);
-                }
-            }
+            Direction::Backward => self.backlog.push(&line),
             Direction::Undecided => {
                 if let Some(line) = &line {
                     self.lead += self.time_vote(line) + self.shape_vote(line);
@@ -72,8 +66,8 @@ impl Order {
 
     /// A live log runs forward, unless it has already shown otherwise.
     pub fn settle(&mut self, pass: &mut impl FnMut(Option<Line>)) {
-        if self.direction == Direction::Undecided && self.lead >= 0 {
-            self.release(pass);
+        if self.lead >= 0 {
+            self.waiting.drain(..).for_each(pass);
         }
     }
 
@@ -81,22 +75,20 @@ impl Order {
         if self.direction == Direction::Undecided {
             self.decide(pass);
         }
-        self.release(pass);
+        self.backlog.turn();
+    }
+
+    /// The next lines of a newest-first log. They are asked for as their traces are taken, so
+    /// that those do not pile up.
+    pub fn next_turned(&mut self) -> Option<Vec<Option<Line>>> {
+        self.backlog.next_block()
     }
 
     fn decide(&mut self, pass: &mut impl FnMut(Option<Line>)) {
         self.direction = if self.lead < 0 { Direction::Backward } else { Direction::Forward };
-        if self.direction == Direction::Forward {
-            self.release(pass);
+        for line in std::mem::take(&mut self.waiting) {
+            self.push(line, pass);
         }
-    }
-
-    fn release(&mut self, pass: &mut impl FnMut(Option<Line>)) {
-        if self.direction == Direction::Backward {
-            self.waiting.insert(0, None);
-            self.waiting.reverse();
-        }
-        std::mem::take(&mut self.waiting).into_iter().for_each(pass);
     }
 
     fn time_vote(&mut self, line: &Line) -> i64 {

@@ -1,5 +1,7 @@
 //! Strips what tools put before and after a kernel's line, in any combination.
 
+use memchr::memchr2_iter;
+
 use super::Line;
 use super::clock::{self, Stamp};
 use crate::syntax::cursor::Cursor;
@@ -25,6 +27,8 @@ const LEVELS: [&str; 13] = [
 const MAX_COLUMNS: usize = 4;
 /// How far into a line the kernel's own stamp is looked for, behind an unknown prefix.
 const MAX_UNKNOWN_PREFIX: usize = 200;
+/// How long the date and the hour of a stamp can be.
+const MAX_DATE: usize = 20;
 
 #[derive(Default)]
 pub(super) struct Prefixes {
@@ -42,23 +46,28 @@ struct Found<'a> {
 }
 
 impl Prefixes {
-    pub fn strip(&mut self, line: &str) -> Line {
-        let mut text = Cursor(line);
+    /// The first line of `text` without its wrapping, and the lines that were run together with it.
+    pub fn strip<'a>(&mut self, text: &'a str) -> (Line, &'a str) {
+        let mut text = Cursor(text);
         let mut found = Found::default();
-        while found.strip_one(text.blanks()).is_some() {}
-        if found.stamp.uptime.is_none()
-            && let Some(start) = find_kernel_stamp(text.0).or_else(|| find_kernel_tag(text.0))
-        {
-            text = Cursor(&text.0[start..]);
+        loop {
             while found.strip_one(text.blanks()).is_some() {}
+            let Some(length) = unknown_prefix(text.0, &found) else { break };
+            text = Cursor(&text.0[length..]);
         }
+        let (own, rest) = text.0.split_at(next_line_start(text.0).unwrap_or(text.0.len()));
         let mut host = found.host;
         if !host.is_empty() && self.first_host.get_or_insert_with(|| host.to_owned()) == host {
             host = "";
         }
-        let stamp = (!found.stamp.text.is_empty()).then_some(found.stamp);
-        let speaker = [host, found.program, found.caller].concat();
-        Line { text: strip_suffix(text.0).to_owned(), speaker, stamp, ..Line::default() }
+        let line = Line {
+            text: strip_suffix(own).to_owned(),
+            speaker: [host, found.program, found.caller].concat(),
+            host: found.host.to_owned(),
+            stamp: (!found.stamp.text.is_empty()).then_some(found.stamp),
+            ..Line::default()
+        };
+        (line, rest)
     }
 }
 
@@ -70,6 +79,8 @@ impl<'a> Found<'a> {
             .or_else(|| text.attempt(|text| self.kmsg(text)))
             .or_else(|| text.attempt(|text| self.syslog(text)))
             .or_else(|| text.attempt(kernel_tag))
+            .or_else(|| text.attempt(|text| self.vendor_clock(text)))
+            .or_else(|| text.attempt(vendor_label))
     }
 
     fn note(&mut self, start: &str, text: Cursor<'_>) {
@@ -88,9 +99,14 @@ impl<'a> Found<'a> {
             // powerpc's `[00000000]` is a stack pointer.
             let digits = &start[..start.len() - text.0.len()];
             (digits.len() < 8 || digits.contains('.')).then_some(())?;
-            text.0.starts_with([']', ' ']).then_some(())?;
-            self.stamp.uptime = Some(uptime);
+            text.0.starts_with([']', ' ', '@']).then_some(())?;
+            // After a stamp, a whole number is a vendor's CPU.
+            if digits.contains('.') || self.stamp.uptime.is_none() {
+                self.stamp.uptime = Some(uptime);
+            }
             self.note(start, *text);
+            text.attempt(|text| text.eat("@")?.digits());
+            text.attempt(|text| clock::clock(text.eat(" / ")?));
         } else if text.eat_any(&["T", "C"]).is_some() {
             text.digits()?;
             text.0.starts_with(']').then_some(())?;
@@ -105,6 +121,19 @@ impl<'a> Found<'a> {
         // `dmesg -d` adds the time since the line before.
         text.attempt(|text| text.blanks().eat("<")?.until(">"));
         text.eat("]").map(drop)
+    }
+
+    /// `418.209326:` and `(05-19 16:41:18.526526000)`
+    fn vendor_clock(&mut self, text: &mut Cursor<'a>) -> Option<()> {
+        if text.skip("(") {
+            self.stamp.clock.get_or_insert(clock::clock(text)?);
+            return text.eat(")").map(drop);
+        }
+        let start = text.0;
+        let uptime = precise_uptime(text).filter(|_| text.0.starts_with(':'))?;
+        self.stamp.uptime = Some(uptime);
+        self.note(start, *text);
+        text.eat(":").map(drop)
     }
 
     /// `4,1409,93417220533,-,caller=T1;`
@@ -129,7 +158,7 @@ impl<'a> Found<'a> {
         self.stamp.clock.get_or_insert(time);
         self.note(start, *text);
         text.skip(":");
-        text.attempt(|text| self.columns(text));
+        text.attempt(|text| self.columns(text)).or_else(|| text.attempt(logcat_columns));
         Some(())
     }
 
@@ -166,6 +195,32 @@ impl<'a> Found<'a> {
         }
         None
     }
+}
+
+/// Android's `0  0 W tag  :` and `W/tag( 0):`
+fn logcat_columns(text: &mut Cursor<'_>) -> Option<()> {
+    let has_ids = text.blanks().digits().is_some() && text.blanks().digits().is_some();
+    text.blanks().eat_any(&["V", "D", "I", "W", "E", "F"])?.eat(if has_ids { " " } else { "/" })?;
+    text.until(":").map(drop)
+}
+
+/// What vendors' kernels add after the stamp: `(2)[123:name]`, `I[0: name: 123]`, `[c1]`, `c1 `,
+/// `[pid:123,cpu2,name]` and `[name:module&]`.
+fn vendor_label(text: &mut Cursor<'_>) -> Option<()> {
+    text.eat_any(&[".", "I"]);
+    let has_cpu = text.attempt(|text| text.eat("(")?.digits().filter(|_| text.skip(")"))).is_some();
+    if !text.skip("[") {
+        let cpu = text.attempt(|text| text.eat("c")?.digits().filter(|digits| digits.len() == 1));
+        return (has_cpu || cpu.is_some() && text.skip(" ")).then_some(());
+    }
+    let is_label = text
+        .blanks()
+        .attempt(|text| text.digits()?.len().le(&7).then(|| text.skip(":")))
+        == Some(true)
+        || text.eat_any(&["pid:", "name:"]).is_some()
+        || text.eat_any(&["cpu", "c"]).and_then(Cursor::digits).is_some_and(|cpu| cpu.len() <= 2)
+            && text.0.starts_with(']');
+    is_label.then(|| text.until("]").map(drop))?
 }
 
 /// `Notice`, `kern.warn` or `<kern.crit>`
@@ -206,22 +261,71 @@ fn kernel_tag(text: &mut Cursor<'_>) -> Option<()> {
     Some(())
 }
 
-fn find_kernel_stamp(line: &str) -> Option<usize> {
-    let starts = line.match_indices('[').map(|(at, _)| at);
-    starts.take_while(|&at| at < MAX_UNKNOWN_PREFIX).find(|&at| {
-        let mut text = Cursor(&line[at + 1..]);
-        let fraction = text.blanks().digits().and_then(|_| text.eat(".")?.digits());
-        fraction.is_some_and(|digits| digits.len() == 6) && text.skip("]")
-    })
+/// Seconds since boot with all six digits of the kernel's own stamp.
+fn precise_uptime(text: &mut Cursor<'_>) -> Option<u64> {
+    let mut ahead = *text;
+    ahead.digits()?;
+    ahead.eat(".")?.digits().filter(|digits| digits.len() == 6)?;
+    clock::uptime(text)
 }
 
-fn find_kernel_tag(line: &str) -> Option<usize> {
-    line.find(" kernel: ").filter(|&at| at < MAX_UNKNOWN_PREFIX).map(|blank| blank + 1)
+fn starts_with_kernel_stamp(text: &str) -> bool {
+    let mut text = Cursor(text);
+    text.eat("[").and_then(|text| precise_uptime(text.blanks())).is_some() && text.skip("]")
+}
+
+/// The length of what an unknown tool has put before the kernel's stamp or tag.
+fn unknown_prefix(text: &str, found: &Found<'_>) -> Option<usize> {
+    let head = &text[..text.floor_char_boundary(MAX_UNKNOWN_PREFIX)];
+    let tag = Cursor(head).until(" kernel: ").map(|before| before.len() + 1);
+    let stamp = || {
+        let mut starts = head.match_indices('[').map(|(at, _)| at);
+        starts.find(|&at| starts_with_kernel_stamp(&text[at..]))
+    };
+    let length = match found.stamp.uptime {
+        Some(_) => tag.filter(|&tag| head[..tag].matches(' ').count() <= 2)?,
+        None => tag.into_iter().chain(stamp()).min()?,
+    };
+    // Where lines were run together, it is the line before.
+    let before = &text[..length];
+    let is_line = before.contains("+0x")
+        || before.trim_end().ends_with("race:")
+        || found.stamp.clock.is_some() && next_line_start(text).is_some_and(|next| next < length);
+    (length > 0 && !is_line).then_some(length)
+}
+
+/// Where in a message the prefix of another line begins.
+fn next_line_start(text: &str) -> Option<usize> {
+    let bytes = text.as_bytes();
+    let is_stamp = |text: &str| {
+        let mut inner = Cursor(&text[1..]);
+        starts_with_kernel_stamp(text)
+            || clock::clock(&mut inner).is_some_and(|[_, month, ..]| month > 0) && inner.skip("]")
+    };
+    let is_syslog = |&at: &usize| {
+        let starts_word = bytes[at].is_ascii_uppercase()
+            || bytes[at].is_ascii_digit() && bytes[at - 1].is_ascii_whitespace();
+        starts_word && {
+            let mut text = Cursor(&text[at..]);
+            clock::clock(&mut text).is_some() && Found::default().columns(&mut text).is_some()
+        }
+    };
+    let start =
+        memchr2_iter(b'[', b':', bytes).filter(|&at| at > 0).find_map(|at| match bytes[at..] {
+            [b'[', ..] => is_stamp(&text[at..]).then_some(at),
+            [b':', b'0'..=b'5', b'0'..=b'9', b':', ..] => {
+                (at.saturating_sub(MAX_DATE).max(1)..at).find(is_syslog)
+            }
+            _ => None,
+        })?;
+    let has_level = start > 3 && matches!(bytes[..start], [.., b'<', b'0'..=b'9', b'>']);
+    Some(if has_level { start - "<4>".len() } else { start })
 }
 
 fn strip_suffix(text: &str) -> &str {
     let text = text.trim_end_matches([' ', '\t', '|', '`', char::REPLACEMENT_CHARACTER]);
-    let text = ["</pre>", "</code>"].iter().fold(text, |text, tag| text.trim_end_matches(tag));
+    let text =
+        ["</pre>", "</code>"].iter().fold(text, |text, tag| text.strip_suffix(tag).unwrap_or(text));
     // A quote without a partner closes a CSV field.
     match text.strip_suffix('"') {
         Some(inner) if inner.matches('"').count() % 2 == 0 => inner.trim_end(),

@@ -3,8 +3,11 @@
 //! Whatever stands before an unmistakable kernel message is a prefix. Its shape, with any number
 //! in place of each number, is then stripped from the lines that follow.
 
+use crate::syntax::cursor::Cursor;
+use crate::syntax::{Certainty, Event, classify};
+
 /// Messages that a kernel prints at the very start of a line.
-const ANCHORS: [&str; 10] = [
+const ANCHORS: [&str; 14] = [
     "PID    TID COMM",
     "#0 0x",
     "Call Trace:",
@@ -15,6 +18,10 @@ const ANCHORS: [&str; 10] = [
     "lock order reversal:",
     "------------[ cut here ]",
     "[<0>] ",
+    "PC is at ",
+    "Internal error: Oops",
+    "BUG: kernel NULL pointer",
+    "WARNING: CPU: ",
 ];
 
 #[derive(Default)]
@@ -51,11 +58,29 @@ impl LearnedPrefix {
 }
 
 fn anchor(line: &str) -> Option<usize> {
+    let find = |anchor: &str| Cursor(line).until(anchor).map(str::len);
     let whole = |anchor: &&str| {
-        let start = line.find(anchor)?;
-        (!anchor.ends_with("race:") || line.ends_with(anchor)).then_some(start)
+        find(anchor).filter(|_| !anchor.ends_with("race:") || line.ends_with(anchor))
     };
-    let cpu_line = || line.find("CPU: ").filter(|_| line.contains(" Comm: "));
-    let freebsd_cpu = || line.find("cpuid = ");
-    ANCHORS.iter().find_map(whole).or_else(cpu_line).or_else(freebsd_cpu)
+    let cpu_line = || find("CPU: ").filter(|_| line.contains(" Comm: "));
+    (ANCHORS.iter().find_map(whole).or_else(cpu_line))
+        .or_else(|| find("cpuid = "))
+        .or_else(|| frame_after_numbers(line))
+}
+
+/// A list can have no heading. Its frame is an anchor too, if no word stands before it.
+fn frame_after_numbers(line: &str) -> Option<usize> {
+    let before = Cursor(line).until("+0x")?;
+    let start = match Cursor(before).until("[<") {
+        Some(prefix) => prefix.len(),
+        None => before[..before.rfind(' ')?].trim_end_matches(" ?").len() + 1,
+    };
+    let prefix = &line[..start];
+    let is_word =
+        |letters: &str| letters.len() > 3 || ["at", "by", "in", "ra", "lr"].contains(&letters);
+    let is_numbers = prefix.contains(|c: char| c.is_ascii_digit())
+        && !prefix.starts_with(|c: char| c.is_alphabetic() || c == '#')
+        && !prefix.split(|c: char| !c.is_alphabetic()).any(is_word);
+    let is_frame = || matches!(classify(&line[start..], false), Event::Entry(entry) if entry.certainty == Certainty::Sure);
+    (is_numbers && is_frame()).then_some(start)
 }

@@ -7,7 +7,8 @@ pub(crate) struct Cursor<'a>(pub &'a str);
 impl<'a> Cursor<'a> {
     /// Starts after the first `marker` in `text`.
     pub fn after(text: &'a str, marker: &str) -> Option<Self> {
-        text.split_once(marker).map(|(_, rest)| Self(rest))
+        let mut text = Self(text);
+        text.until(marker).map(|_| text)
     }
 
     pub fn is_empty(self) -> bool {
@@ -52,6 +53,8 @@ impl<'a> Cursor<'a> {
 
     /// The text up to `end`, which is eaten too.
     pub fn until(&mut self, end: &str) -> Option<&'a str> {
+        // Most lines lack it, and `contains` finds that out without setting up a search.
+        self.0.contains(end).then_some(())?;
         let (taken, rest) = self.0.split_once(end)?;
         self.0 = rest;
         Some(taken)

@@ -1,19 +1,15 @@
-//! FreeBSD's lists: stack(9), DDB and `procstat -kk`.
+//! FreeBSD's lists: stack(9) and DDB.
 
 use super::cursor::Cursor;
-use super::{Context, Entry, Event, Style, registers};
-use crate::arch::Arch;
-use crate::trace::{Frame, System, Task};
-
-/// The width of procstat's `COMM` column, with the blank after it.
-const COMMAND_COLUMN: usize = 20;
+use super::{Entry, Event, HeaderFacts, Style, registers};
+use crate::arch::{Arch, System};
+use crate::trace::{Frame, Task};
 
 pub(super) fn classify(text: &str) -> Option<Event> {
     let line = Cursor(text);
     numbered(line)
         .or_else(|| ddb(line))
         .or_else(|| powerpc(line))
-        .or_else(|| compact(text))
         .map(Event::Entry)
         .or_else(|| crossing(line))
         .or_else(|| heading(line))
@@ -22,8 +18,14 @@ pub(super) fn classify(text: &str) -> Option<Event> {
         .or_else(|| end(line))
 }
 
-/// `f+0x1`, `f+0`, `f`, `??+0` or `0x…`. An unknown symbol gives an empty frame.
-fn place(text: &mut Cursor<'_>) -> Option<Frame> {
+/// `f+0x1`, `f+0`, `f`, `??+0`, `0x…` or `0x… = f+0x1`. An unknown symbol gives an empty frame.
+pub(super) fn place(text: &mut Cursor<'_>) -> Option<Frame> {
+    let address = text.attempt(|text| text.eat("0x")?.hex().filter(|_| text.skip(" = ")));
+    let frame = plain_place(text)?;
+    Some(Frame { address: address.or(frame.address), ..frame })
+}
+
+fn plain_place(text: &mut Cursor<'_>) -> Option<Frame> {
     if text.eat_any(&["??", "(null)"]).is_some() {
         text.attempt(|text| text.eat("+")?.hex());
         return Some(Frame { reliable: true, ..Frame::default() });
@@ -82,18 +84,6 @@ fn powerpc(mut text: Cursor<'_>) -> Option<Entry> {
     Some(Entry { wide: stack > u64::from(u32::MAX), ..Entry::new(Style::Ddb, vec![frame]) })
 }
 
-/// One frame of a compact list.
-fn compact_frame(word: &str) -> Option<Frame> {
-    let mut text = Cursor(word);
-    place(&mut text).filter(|_| word.contains("+0") && text.is_empty())
-}
-
-fn compact(line: &str) -> Option<Entry> {
-    let frames: Vec<Frame> =
-        line.split_ascii_whitespace().map(compact_frame).collect::<Option<_>>()?;
-    (frames.len() > 1).then(|| Entry::new(Style::Compact, frames))
-}
-
 /// `--- trap 0xc, rip = 0x…, rsp = 0x…, rbp = 0x… ---` and its relatives.
 fn crossing(mut text: Cursor<'_>) -> Option<Event> {
     let description = text.eat("--- ")?.0.trim_end_matches([' ', '-']);
@@ -127,7 +117,7 @@ fn heading(mut text: Cursor<'_>) -> Option<Event> {
     let tid = text.eat(" tid ")?.decimal()?;
     let cpu = Cursor::after(text.0, "(CPU ").and_then(|mut cpu| cpu.digits()?.parse().ok());
     let task = Task { name: name.map(str::to_owned), pid: Some(pid), tid: Some(tid) };
-    Some(Event::Tracing(Context { cpu, task: Some(task), ..Context::default() }))
+    Some(Event::Tracing(HeaderFacts { cpu, task: Some(task), ..HeaderFacts::default() }))
 }
 
 fn unwound(mut text: Cursor<'_>) -> Option<Event> {
@@ -137,14 +127,17 @@ fn unwound(mut text: Cursor<'_>) -> Option<Event> {
 
 fn trap_pc(mut text: Cursor<'_>) -> Option<Event> {
     if text.skip("instruction pointer") {
-        text.blanks().eat("=")?.blanks().hex()?;
+        let segment = text.blanks().eat("=")?.blanks().hex()?;
+        if segment & 3 == 3 {
+            return Some(Event::Aside);
+        }
         let pc = text.eat(":")?.hex()?;
         return Some(Event::TrapPc((pc > u64::from(u32::MAX)).then_some(Arch::Amd64), pc));
     }
     // Linux 5.4 also has `sepc`, with other registers beside it.
-    (!text.0.contains(" ra : ")).then_some(())?;
     let arch =
         if text.skip("elr") { Arch::Arm64 } else { text.eat("sepc").map(|_| Arch::RiscV)? };
+    (!text.0.contains(" ra : ")).then_some(())?;
     Some(Event::TrapPc(Some(arch), text.blanks().eat_any(&[":", "=="])?.blanks().hex()?))
 }
 
@@ -155,30 +148,4 @@ fn end(mut text: Cursor<'_>) -> Option<Event> {
     let user_trap = text.attempt(|text| text.eat("0x")?.hex().and(text.eat(": user ").map(drop)));
     (user_trap.is_some() || text.eat_any(&["KDB: enter: ", "db>", "db:"]).is_some())
         .then_some(Event::End)
-}
-
-/// `PID TID COMM TDNAME f+0x1 g+0x2 …`, where both names can hold blanks.
-pub(super) fn procstat_row(line: &str, cut: bool) -> Option<Event> {
-    let mut text = Cursor(line);
-    let pid = text.decimal()?;
-    let tid = text.eat(" ")?.blanks().decimal()?;
-    let mut names = text.eat(" ")?.blanks().0;
-    if cut {
-        names = names.rsplit_once(' ')?.0;
-    }
-    let mut frames = Vec::new();
-    while let Some((before, last)) = names.trim_end().rsplit_once(' ') {
-        match compact_frame(last) {
-            Some(frame) => frames.push(frame),
-            // Columns that a tool added come after the frames.
-            None if frames.is_empty() => {}
-            None => break,
-        }
-        names = before;
-    }
-    frames.reverse();
-    let command = names.get(..COMMAND_COLUMN).filter(|column| column.ends_with(' '));
-    let name = command.or_else(|| names.split(' ').next()).map(|name| name.trim().to_owned());
-    let task = Task { name, pid: Some(pid), tid: Some(tid) };
-    (!frames.is_empty()).then_some(Event::Row(task, Entry::new(Style::Compact, frames)))
 }

@@ -1,9 +1,9 @@
 //! Linux's lists and interrupted pcs, on every architecture.
 
 use super::cursor::Cursor;
-use super::{Certainty, Entry, Event, Pc, Style, registers};
-use crate::arch::{Arch, NULL_PAGE_END, is_kernel_address};
-use crate::trace::{Frame, System};
+use super::{Certainty, Entry, Event, Pc, Style, fault, registers};
+use crate::arch::{Arch, NULL_PAGE_END, System, is_kernel_address};
+use crate::trace::{Frame, SourceLine};
 
 const STACK_MARKERS: [(&str, &str); 12] = [
     ("</IRQ>", "end of the interrupt stack"),
@@ -31,8 +31,49 @@ pub(super) fn classify(text: &str) -> Option<Event> {
         .or_else(|| heading(text))
 }
 
-/// `f+0x1/0x2 [module]`, or `0x…` where the kernel knows no name.
 fn place(text: &mut Cursor<'_>) -> Option<Frame> {
+    logged_place(text).or_else(|| text.attempt(decoded_place))
+}
+
+/// `f (a.h:1 (discriminator 2) a.c:3) module`, as decode_stacktrace.sh leaves a place.
+fn decoded_place(text: &mut Cursor<'_>) -> Option<Frame> {
+    let symbol = text.symbol()?;
+    let mut frame = Frame::without_offset(symbol);
+    text.eat(" (")?;
+    loop {
+        let file = text.take(|byte| !b" :()".contains(&byte))?;
+        (file.contains('.') || file == "??").then_some(())?;
+        let line = if text.eat(":")?.skip("?") { 0 } else { text.decimal()? };
+        let line = u32::try_from(line).ok().filter(|&line| line > 0);
+        if file != "??" {
+            frame.source.push(SourceLine { function: None, file: Some(file.to_owned()), line });
+        }
+        text.attempt(|text| text.eat(" (discriminator ")?.until(")"));
+        if text.skip(")") {
+            break;
+        }
+        text.eat(" ")?;
+    }
+    if let Some(outermost) = frame.source.last_mut() {
+        outermost.function = Some(symbol.to_owned());
+    }
+    if text.attempt(|text| module(text, &mut frame)).is_none() {
+        let name = text.attempt(|text| {
+            let name = text.eat(" ")?.take(is_in_module_name)?;
+            (text.is_empty() || text.0.starts_with([')']) || text.0.starts_with(" ("))
+                .then_some(name)
+        });
+        frame.module = name.map(str::to_owned);
+    }
+    Some(frame)
+}
+
+fn is_in_module_name(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"_-".contains(&byte)
+}
+
+/// `f+0x1/0x2 [module]`, or `0x…` where the kernel knows no name.
+fn logged_place(text: &mut Cursor<'_>) -> Option<Frame> {
     text.attempt(|text| {
         let mut frame = match text.symbol() {
             Some(symbol) => Frame::named(symbol, text.eat("+0x")?.hex()?),
@@ -46,12 +87,10 @@ fn place(text: &mut Cursor<'_>) -> Option<Frame> {
     })
 }
 
-/// `[name]` or `[name build-id]`
+/// `[name]`, `[name build-id]`, or OpenWrt's `[name@address+size]`
 fn module(text: &mut Cursor<'_>, frame: &mut Frame) -> Option<()> {
-    let name = text
-        .blanks()
-        .eat("[")?
-        .take(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))?;
+    let name = text.blanks().eat("[")?.take(is_in_module_name)?;
+    text.attempt(|text| text.eat("@")?.until("+").and(text.hex()));
     let build_id = text.blanks().take(|byte| byte.is_ascii_hexdigit());
     text.eat("]")?;
     frame.module = Some(name.to_owned());
@@ -111,14 +150,19 @@ fn entry(mut text: Cursor<'_>) -> Option<Entry> {
     }
     frame.reliable = !doubtful;
     frame.boundary = boundary;
-    let certainty = if addresses.is_empty() && frame.size.is_none() {
-        Certainty::InListOnly
-    } else {
-        Certainty::Sure
-    };
+    let certainty = certainty(&frame, !addresses.is_empty());
     let style = if addresses == [(0, 1)] { Style::ProcStack } else { Style::Linux };
     let whole = if frame.symbol.is_some() { text.ends_line() } else { text.is_empty() };
     whole.then(|| Entry { wide, certainty, ..Entry::new(style, vec![frame]) })
+}
+
+fn certainty(frame: &Frame, has_brackets: bool) -> Certainty {
+    let in_folder = |place: &SourceLine| place.file.as_ref().is_some_and(|file| file.contains('/'));
+    let is_sure = has_brackets
+        || frame.size.is_some()
+        || frame.symbol.is_none() && frame.module.is_some()
+        || frame.source.iter().any(in_folder);
+    if is_sure { Certainty::Sure } else { Certainty::InListOnly }
 }
 
 /// `g from f+0x1/0x2`, `[<…>] (g) from [<…>] (f+0x1/0x2)` or `Function entered at [<…>] from [<…>]`
@@ -138,11 +182,7 @@ fn arm_entry(mut text: Cursor<'_>) -> Option<Entry> {
         Some(_) => Frame { address, ..place(text.blanks().eat("(")?)? },
         None => place(&mut text).filter(|_| text.ends_line())?,
     };
-    let certainty = if address.is_none() && frame.size.is_none() {
-        Certainty::InListOnly
-    } else {
-        Certainty::Sure
-    };
+    let certainty = certainty(&frame, address.is_some());
     Some(Entry { certainty, ..Entry::new(Style::LinuxArm, vec![frame]) })
 }
 
@@ -247,11 +287,29 @@ fn marker(mut text: Cursor<'_>) -> Option<Event> {
         Some(Event::NotFrames)
     } else if starts(&["User PSW"]) || (starts(&["Flags: "]) && text.0.contains("Mode USER")) {
         Some(Event::UserMode)
+    } else if starts(&["Code: "]) {
+        Some(fault::code(text.0).map_or(Event::Filler, Event::Code))
+    } else if text.0.contains("[ cut here ]") {
+        Some(Event::CutHere)
+    } else if starts(&["Modules linked in", "Hardware name", "Workqueue: ", "Showing stack for"]) {
+        Some(Event::Aside)
     } else {
-        let filler =
-            ["Code: ", "LR ", "lr : ", "ra : ", "REGS: ", "MSR: ", "--- interrupt: ", "Register r"];
-        starts(&filler).then_some(Event::Filler)
+        let filler = ["LR ", "lr : ", "ra : ", "REGS: ", "MSR: ", "--- interrupt: ", "Register r"];
+        (starts(&filler) || is_added_by_script(text)).then_some(Event::Filler)
     }
+}
+
+/// The disassembly of `decodecode`, and syzbot's lines for inlined functions.
+fn is_added_by_script(mut text: Cursor<'_>) -> bool {
+    let line = text.0;
+    let is_instruction = text.sized_hex().is_some_and(|(_, digits)| digits <= 2)
+        && text.eat_any(&[":*", ":"]).is_some_and(|text| text.0.starts_with([' ', '\t']))
+        && text.blanks().sized_hex().is_some_and(|(_, digits)| matches!(digits, 2 | 4 | 8));
+    is_instruction
+        || line == "All code"
+        || line.starts_with("Code starting with")
+        || line.ends_with(" [inline]")
+        || line.starts_with("[<     inline     >]")
 }
 
 fn heading(text: &str) -> Option<Event> {

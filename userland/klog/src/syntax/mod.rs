@@ -1,13 +1,21 @@
 //! What one line of a kernel's output means, once its wrapping is gone.
 
 pub(crate) mod cursor;
+pub(crate) mod fault;
 mod freebsd;
 mod header;
+pub(crate) mod kgdb;
 mod linux;
 mod registers;
+mod resemblance;
+mod rows;
 
-use crate::arch::Arch;
-use crate::trace::{Frame, Kind, Register, System, Task};
+pub(crate) use header::task_in_reason;
+pub(crate) use resemblance::looks_like_frame;
+pub(crate) use rows::bare_frames;
+
+use crate::arch::{Arch, System};
+use crate::trace::{Fault, Frame, Kind, LoggedCode, Register, Task};
 
 /// The ways in which kernels print the entries of a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +26,8 @@ pub(crate) enum Style {
     Ddb,
     /// `f+0x1 g+0x2` on one line, as procstat and SIGINFO have it
     Compact,
+    /// `#3  0x… in f (a=1) at f.c:2`
+    Kgdb,
     /// `f+0x1/0x2`, after any addresses
     Linux,
     /// `g from f+0x1/0x2`
@@ -29,7 +39,7 @@ pub(crate) enum Style {
 impl Style {
     pub fn system(self) -> System {
         match self {
-            Self::Numbered | Self::Ddb | Self::Compact => System::FreeBsd,
+            Self::Numbered | Self::Ddb | Self::Compact | Self::Kgdb => System::FreeBsd,
             Self::Linux | Self::LinuxArm | Self::ProcStack => System::Linux,
         }
     }
@@ -58,9 +68,20 @@ pub(crate) enum Certainty {
 }
 
 impl Entry {
-    fn new(style: Style, frames: Vec<Frame>) -> Self {
+    pub fn new(style: Style, frames: Vec<Frame>) -> Self {
         Self { style, frames, index: None, wide: false, certainty: Certainty::Sure }
     }
+}
+
+/// A whole stack on one line.
+#[derive(Debug)]
+pub(crate) struct Row {
+    pub task: Option<Task>,
+    /// How many threads `uniq -c` has counted in it.
+    pub count: u64,
+    pub entry: Entry,
+    /// Nothing follows its last frame, so a cut line has cut that.
+    pub ends_with_frame: bool,
 }
 
 /// The pc of a Linux register dump.
@@ -76,11 +97,12 @@ pub(crate) struct Pc {
 
 /// Facts from the lines before a list.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Context {
+pub(crate) struct HeaderFacts {
     pub cpu: Option<u32>,
     pub task: Option<Task>,
     pub kernel_version: Option<String>,
     pub build_id: Option<String>,
+    pub date: Option<String>,
 }
 
 #[derive(Debug)]
@@ -90,19 +112,30 @@ pub(crate) enum Event {
     Stray,
     /// A part of a report that says nothing of use.
     Filler,
+    /// The same before a list, such as the list of modules.
+    Aside,
+    /// Linux's `cut here`.
+    CutHere,
     /// The line that a kernel prints when it boots.
     Banner(System, String),
     /// The line says why traces follow.
     Report(Kind),
     /// With `true`, the line begins the dump of another stack.
-    Context(Context, bool),
+    Context(HeaderFacts, bool),
+    /// The line names the task, if no other does.
+    Owner(Task),
+    /// DDB's `curthread` line.
+    Current(Task),
+    Fault(Fault),
+    Code(LoggedCode),
+    /// The first line of a frame, as gdb prints it.
+    Kgdb(u64),
     /// A list follows. With `true`, the line tells it from the report's other lists.
     Heading(System, bool),
     /// DDB's `Tracing` line.
-    Tracing(Context),
+    Tracing(HeaderFacts),
     Entry(Entry),
-    /// A row of `procstat -kk`.
-    Row(Task, Entry),
+    Row(Row),
     Pc(Pc),
     /// The dump that is being printed turns out to be of user mode.
     UserMode,
@@ -134,26 +167,38 @@ pub(crate) fn classify(text: &str, cut: bool) -> Event {
     if text.is_empty() {
         return Event::Blank;
     }
-    if let Some(row) = freebsd::procstat_row(text, cut) {
-        return row;
+    match rows::classify(text) {
+        Some(Event::Entry(mut entry)) if cut => {
+            entry.frames.pop();
+            return Event::Entry(entry);
+        }
+        Some(row) => return row,
+        None => {}
+    }
+    if let Some(index) = kgdb::frame_number(text) {
+        return Event::Kgdb(index);
     }
     if cut && !has_whole_offset(text) {
         return Event::Stray;
     }
     // The size may have lost digits.
-    let text = match text.rfind("/0") {
-        Some(slash) if cut && !text[slash..].contains(' ') => &text[..slash],
+    let text = match cut.then(|| text.rfind("/0")).flatten() {
+        Some(slash) if !text[slash..].contains(' ') => &text[..slash],
         _ => text,
     };
     freebsd::classify(text)
         .or_else(|| linux::classify(text))
         .or_else(|| header::classify(text))
+        .or_else(|| fault::detail(text).map(Event::Fault))
         .or_else(|| registers::classify(text))
         .unwrap_or(Event::Stray)
 }
 
 fn has_whole_offset(text: &str) -> bool {
-    let Some((_, offset)) = text.rsplit_once("+0x") else { return false };
+    let Some((_, offset)) = text.rsplit_once("+0x") else {
+        // After decode_stacktrace.sh, a place ends with its parenthesis.
+        return text.ends_with(')') && text.matches('(').count() == text.matches(')').count();
+    };
     !offset.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

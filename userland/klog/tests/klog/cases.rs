@@ -1,6 +1,7 @@
 //! Whole logs: their frames, and what else is known of each trace.
 
 use sample_klog::{Format, Frame, Kind, Trace, Unique, Verdict, Writer};
+use serde_json::{Map, Value};
 
 use crate::{all_cases, case, parse, place, summary};
 
@@ -32,6 +33,33 @@ fn every_case_has_its_frames() {
         .map(|(case, found)| format!("{}:\nexpected {}found    {found}", case.name, case.expected))
         .collect();
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn every_case_has_its_facts() {
+    let cases = Vec::from_iter(all_cases().into_iter().filter(|case| !case.facts.is_empty()));
+    assert!(cases.len() >= 15, "the facts are missing");
+    for case in cases {
+        let traces = parse(&case.log);
+        assert_eq!(traces.len(), case.facts.lines().count(), "{}", case.name);
+        for (trace, facts) in traces.iter().zip(case.facts.lines()) {
+            let trace = serde_json::to_value(trace).unwrap();
+            let has = |text: &Value| {
+                trace["message"].as_str().unwrap_or("").contains(text.as_str().unwrap())
+            };
+            for (key, value) in serde_json::from_str::<Map<_, _>>(facts).unwrap() {
+                let holds = match key.as_str() {
+                    "kind" => value.as_array().unwrap().contains(&trace["kind"]),
+                    "message_has" => has(&value),
+                    "message_lacks" => !has(&value),
+                    "task_name" => trace["task"]["name"] == value,
+                    "pid" => trace["task"]["pid"] == value,
+                    _ => panic!("{}: no such fact as {key}", case.name),
+                };
+                assert!(holds, "{}: {key} {value} in {trace}", case.name);
+            }
+        }
+    }
 }
 
 #[test]
@@ -152,7 +180,7 @@ fn equal_traces_are_counted() {
 #[test]
 fn json_has_the_promised_fields() {
     let json = render(&traces_of("freebsd-messages-unresolved"), Format::Json);
-    let document: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let document: Value = serde_json::from_str(&json).unwrap();
     let frame = &document["traces"][0]["frames"][6];
     let expected = serde_json::json!({
         "symbol": null, "offset": null, "address": "0xffffffff824c3081", "module": null,
@@ -172,6 +200,8 @@ fn text_shows_the_boundaries() {
         work() at work+0x4a/frame 0xfffffe0081e97410\n";
     let expected = "\
 Trace 1: panic, lines 1-6, CPU 1
+Diagnosis: the kernel panicked: bad thing, in work
+Signature: panic \"bad thing\" in work
 panic: bad thing
   #0  calltrap+0x8
   --- trap 0xc ---

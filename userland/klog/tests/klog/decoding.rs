@@ -1,8 +1,8 @@
 //! Lines, calls, variables and doubts, on a toy kernel.
 
-use sample_klog::{Call, Decoder, Frame, Trace, Verdict};
+use sample_klog::{CallCheck, Decoder, Frame, Trace, Verdict};
 
-use crate::toy::{Place, Toy, line_of};
+use crate::toy::{Mark, Toy, line_of};
 
 const CHAIN: [&str; 3] = ["after_leaf", "after_middle", "after_outer"];
 
@@ -10,14 +10,14 @@ fn lines(frame: &Frame) -> Vec<(&str, Option<u32>)> {
     frame.source.iter().map(|place| (place.function.as_deref().unwrap_or(""), place.line)).collect()
 }
 
-fn calls(trace: &Trace) -> Vec<Call> {
+fn calls(trace: &Trace) -> Vec<CallCheck> {
     trace.frames.iter().filter_map(|frame| frame.call).collect()
 }
 
 fn value<'a>(frame: &'a Frame, function: &str, name: &str) -> (&'a str, &'a str) {
     let found = frame.variables.iter().find(|v| v.function == function && v.name == name);
     let variable = found.unwrap_or_else(|| panic!("no {name} in {:?}", frame.variables));
-    (&variable.type_name, variable.value.as_deref().unwrap_or("unavailable"))
+    (variable.type_name.as_deref().unwrap(), variable.value.as_deref().unwrap_or("unavailable"))
 }
 
 #[track_caller]
@@ -108,7 +108,7 @@ fn a_register_that_the_log_lacks_is_no_guess() {
 #[test]
 fn only_a_return_address_steps_back() {
     let Some(toy) = Toy::amd64() else { return };
-    let Place { offset, size, .. } = toy.place("after_leaf");
+    let Mark { offset, size, .. } = toy.place("after_leaf");
     let interrupted = toy.decode(&format!("RIP: 0010:middle+{offset:#x}/{size:#x}\n"));
     assert_eq!(lines(&interrupted.frames[0]), [("middle", line_of("void middle"))]);
     assert_chain(&toy.decode(&toy.call_trace(&CHAIN)));
@@ -129,7 +129,7 @@ fn freebsd_callers_are_found_on_each_architecture_and_at_any_load_address() {
             return;
         };
         let line = |(index, mark): (usize, &&str)| {
-            let Place { function, offset, address, .. } = toy.place(mark);
+            let Mark { function, offset, address, .. } = toy.place(mark);
             // The second frame has no name in the log, and must get it from its address.
             let name = if index == 1 {
                 "??+0".to_owned()
@@ -141,7 +141,7 @@ fn freebsd_callers_are_found_on_each_architecture_and_at_any_load_address() {
         let trace = toy.decode(&CHAIN.iter().enumerate().map(line).collect::<String>());
         assert_chain(&trace);
         assert_eq!(trace.frames[1].symbol.as_deref(), Some("outer"), "{arch}");
-        assert!(!calls(&trace).contains(&Call::Impossible), "{arch}");
+        assert!(!calls(&trace).contains(&CallCheck::Impossible), "{arch}");
     }
 }
 
@@ -170,19 +170,23 @@ fn each_call_gets_its_verdict() {
     for flags in [&["-gdwarf-5"][..], &["-gdwarf-4"], &["-mretpoline"]] {
         let Some(toy) = Toy::build("x86_64-linux-gnu", flags) else { return };
         let check = |marks: &[&str]| toy.decode(&toy.call_trace(marks));
-        assert_eq!(calls(&check(&CHAIN)), [Call::Confirmed; 2]);
-        assert_eq!(calls(&check(&["after_leaf", "after_pointer"])), [Call::Indirect], "{flags:?}");
+        assert_eq!(calls(&check(&CHAIN)), [CallCheck::Confirmed; 2]);
+        assert_eq!(
+            calls(&check(&["after_leaf", "after_pointer"])),
+            [CallCheck::Indirect],
+            "{flags:?}"
+        );
 
         let log =
             format!("RIP: 0010:{}\n{}", toy.linux("in_leaf"), toy.call_trace(&["after_jumper"]));
         let jump = &toy.decode(&log).frames[1];
         assert_eq!(
             (jump.call, jump.via.as_slice()),
-            (Some(Call::TailCalls), &["jumper".to_owned()][..])
+            (Some(CallCheck::TailCalls), &["jumper".to_owned()][..])
         );
 
         let swapped = check(&["after_leaf", "after_outer", "after_middle"]);
-        assert_eq!(calls(&swapped), [Call::Impossible; 2]);
+        assert_eq!(calls(&swapped), [CallCheck::Impossible; 2]);
         assert_warns(&swapped, "calls outer, which does not lead to middle");
     }
 }
@@ -240,7 +244,7 @@ fn modules_are_found_with_or_without_their_name() {
         assert_eq!(lines(&trace.frames[1]), [("module_start", line_of("module_after_work"))]);
         assert_eq!(
             (trace.frames[1].module.as_deref(), calls(&trace)),
-            (Some("toy_module"), vec![Call::Confirmed])
+            (Some("toy_module"), vec![CallCheck::Confirmed])
         );
     }
     assert_warns(&toy.decode("Call Trace:\n f+0x1/0x9 [absent]\n"), "module absent is not found");

@@ -65,13 +65,10 @@ fn a_damaged_archive_gives_its_traces_and_then_an_error() {
 }
 
 #[test]
-fn utf16_is_read_with_or_without_its_mark() {
-    for mark in ["", "\u{feff}"] {
-        for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
-            check_all(&[], |log| {
-                format!("{mark}{log}").encode_utf16().flat_map(to_bytes).collect()
-            });
-        }
+fn a_byte_order_mark_decides_the_encoding() {
+    check_all(&[], |log| format!("\u{feff}{log}").into());
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        check_all(&[], |log| format!("\u{feff}{log}").encode_utf16().flat_map(to_bytes).collect());
     }
 }
 
@@ -84,7 +81,7 @@ fn bytes_that_are_not_utf8_cost_nothing() {
 #[test]
 fn two_consoles_double_every_line() {
     check_all(
-        &["truncated", "quoted-printable", "doubled"],
+        &["truncated", "quoted-printable", "doubled", "run-together"],
         each_line(|_, line| format!("{line}\n{line}\n")),
     );
 }

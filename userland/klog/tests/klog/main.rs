@@ -26,6 +26,8 @@ fn summary(traces: &[Trace]) -> String {
 }
 
 fn place(frame: &Frame) -> String {
+    let mut frame = frame.clone();
+    frame.offset_unknown = false;
     frame.to_string().split(' ').next().unwrap_or_default().to_owned()
 }
 
@@ -33,15 +35,17 @@ struct Case {
     name: String,
     log: String,
     expected: String,
+    facts: String,
 }
 
 fn case(name: &str) -> Case {
     let read = |ending| {
         let path =
             Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/cases/{name}.{ending}"));
-        fs::read_to_string(path).expect("the case exists")
+        fs::read_to_string(path)
     };
-    Case { name: name.to_owned(), log: read("log"), expected: read("expect") }
+    let [log, expected] = ["log", "expect"].map(|ending| read(ending).expect("the case exists"));
+    Case { name: name.to_owned(), log, expected, facts: read("facts").unwrap_or_default() }
 }
 
 fn all_cases() -> Vec<Case> {

@@ -16,7 +16,7 @@ pub struct Toy {
 }
 
 /// A marked place.
-pub struct Place {
+pub struct Mark {
     pub function: String,
     pub offset: u64,
     pub size: u64,
@@ -75,7 +75,7 @@ impl Toy {
         self.folder.path().join(name)
     }
 
-    pub fn place(&self, mark: &str) -> Place {
+    pub fn place(&self, mark: &str) -> Mark {
         let bytes = fs::read(self.path(if mark.starts_with("module_") {
             "toy-module.ko"
         } else {
@@ -90,7 +90,7 @@ impl Toy {
                 && (symbol.address()..symbol.address() + symbol.size()).contains(&label.address())
         };
         let function = file.symbols().find(holds).expect("the mark is in a function");
-        Place {
+        Mark {
             function: function.name().unwrap().to_owned(),
             offset: label.address() - function.address(),
             size: function.size(),
@@ -100,7 +100,7 @@ impl Toy {
 
     /// As Linux prints it.
     pub fn linux(&self, mark: &str) -> String {
-        let Place { function, offset, size, .. } = self.place(mark);
+        let Mark { function, offset, size, .. } = self.place(mark);
         let module = if mark.starts_with("module_") { " [toy_module]" } else { "" };
         format!("{function}+{offset:#x}/{size:#x}{module}")
     }
