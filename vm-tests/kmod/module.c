@@ -6,5 +6,14 @@
 SYSCTL_NODE(_debug, OID_AUTO, sample_test, CTLFLAG_RW | CTLFLAG_MPSAFE, NULL,
     "Known stacks and locks, for the tests of sample(4)");
 
+/* To a module that reads it, this is as if the member lay elsewhere. */
+static int
+disguise(uint64_t disguised)
+{
+	strlcpy(proc0.p_comm, disguised ? "other" : "kernel", sizeof(proc0.p_comm));
+	return (0);
+}
+ACTION(disguise, disguise, "Make the first process look unlike itself: 1, or 0 to undo that");
+
 static moduledata_t module = { "sample_test", NULL, NULL };
 DECLARE_MODULE(sample_test, module, SI_SUB_DRIVERS, SI_ORDER_ANY);

@@ -88,3 +88,28 @@ spin_in_kernel(uint64_t unused __unused)
 	return (EINTR);
 }
 ACTION(spin, spin_in_kernel, "Spin in the kernel");
+
+/* Assembly that makes no frame record, as much of the kernel's does. */
+void spin_without_frame(void);
+#ifdef __amd64__
+#define COUNT_DOWN "mov $100000, %eax; 1: dec %eax; jnz 1b; ret"
+#else
+#define COUNT_DOWN "hint #34; mov x0, #0x20000; 1: subs x0, x0, #1; b.ne 1b; ret"
+#endif
+__asm(".text; .type spin_without_frame, %function; spin_without_frame:" COUNT_DOWN
+    "; .size spin_without_frame, . - spin_without_frame");
+
+static __noinline int
+call_frameless(uint64_t through_pointer)
+{
+	void (*volatile pointer)(void) = spin_without_frame;
+
+	while (!SIGPENDING(curthread)) {
+		if (through_pointer)
+			pointer();
+		else
+			spin_without_frame();
+	}
+	return (EINTR);
+}
+ACTION(frameless, call_frameless, "Spin in a function with no frame: 1 to call it through a pointer");

@@ -17,6 +17,7 @@ pub struct Report {
     pub timers: Vec<Timer>,
     pub sweep: Sweep,
     pub deadlocks: Vec<Deadlock>,
+    pub findings: Vec<Finding>,
     pub frames: Vec<Frame>,
     pub processes: Vec<Process>,
     /// The fields that are not named here.
@@ -51,6 +52,12 @@ pub struct Sweep {
 #[derive(Debug, Deserialize)]
 pub struct Deadlock {
     pub threads: Vec<Party>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Finding {
+    pub kind: String,
+    pub text: String,
 }
 
 /// A thread, or a whole process.
@@ -124,6 +131,8 @@ pub struct Wait {
     pub interruptible: bool,
     pub syscall: Option<String>,
     pub mount: Option<String>,
+    pub pool: Option<String>,
+    pub device: Option<String>,
     pub age_ns: Option<u64>,
     pub blocker: Option<Blocker>,
 }

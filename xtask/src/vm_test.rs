@@ -11,11 +11,18 @@ use crate::cross::Profile;
 use crate::guest::{self, CpuModel, End, Guest, Hypervisor, Image, Machine, console};
 use crate::sets::Sets;
 
-/// Tests with this in their name run in a guest of their own, with more CPUs.
+/// Tests with this in their name run in a guest of their own, with up to this many CPUs.
 const STRESS: &str = "stress";
 const STRESS_CPUS: u32 = 4;
 const FULL_STRESS_SECONDS: u32 = 1800;
 const SHORT_STRESS_SECONDS: u32 = 10;
+
+const MOVE_TO_ZFS: &str = "kldload zfs
+    zpool create -o cachefile=none -m /mnt/local system $(mdconfig -a -t swap -s 1g)
+    cp -R /usr/local/. /mnt/local
+    zfs set mountpoint=/usr/local system
+    zfs create -o mountpoint=/tmp system/tmp
+    chmod 1777 /tmp";
 
 #[derive(clap::Parser)]
 pub struct Args {
@@ -26,7 +33,7 @@ pub struct Args {
     /// The emulated CPU; may be repeated [default: both, or plain with a filter]
     #[arg(long, value_enum)]
     cpu: Vec<CpuModel>,
-    /// How many CPUs [default: 2, or 4 for stress]
+    /// How many CPUs [default: 2; for stress, the host's, up to 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
     cpus: Option<u32>,
     /// How long to stress the kernel [default: 1800 with the filter `stress`, else 10]
@@ -35,6 +42,9 @@ pub struct Args {
     /// Call a test hung after this long, on top of the time to stress
     #[arg(long, value_name = "SECONDS", default_value_t = 600)]
     timeout: u32,
+    /// Run the tests, `sample` and the fixtures from a ZFS dataset, with their files on it too
+    #[arg(long)]
+    on_zfs: bool,
     /// Show what tests print even if they pass
     #[arg(long)]
     show_output: bool,
@@ -66,6 +76,10 @@ pub fn run(args: Args) -> Result<()> {
         "[ ! -d /usr/lib/debug/boot/kernel ] || mount -t tmpfs none /usr/lib/debug/boot/kernel",
     );
 
+    if args.on_zfs {
+        image.at_start_up(MOVE_TO_ZFS);
+    }
+
     let filter: Vec<&str> = args.filter.iter().map(String::as_str).collect();
     let stress_only = filter.iter().any(|word| word.contains(STRESS));
     let stress_seconds = args.stress_seconds.unwrap_or(if stress_only {
@@ -79,9 +93,11 @@ pub fn run(args: Args) -> Result<()> {
         image.export("SAMPLE_NO_SKIP", value);
     }
 
+    // A virtual CPU that waits for a real one holds up the others, and little gets done.
+    let stress_cpus = STRESS_CPUS.min(std::thread::available_parallelism()?.get() as u32);
     let groups = match (&filter[..], stress_only) {
-        ([], _) => vec![(vec!["--skip", STRESS], machine.cpus), (vec![STRESS], STRESS_CPUS)],
-        (_, true) => vec![(filter.clone(), STRESS_CPUS)],
+        ([], _) => vec![(vec!["--skip", STRESS], machine.cpus), (vec![STRESS], stress_cpus)],
+        (_, true) => vec![(filter.clone(), stress_cpus)],
         (_, false) => vec![(filter.clone(), machine.cpus)],
     };
     let models = match &args.cpu[..] {

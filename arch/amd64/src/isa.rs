@@ -1,7 +1,7 @@
 //! The instruction sets of user code on amd64.
 
 mod bare;
-mod code;
+pub(crate) mod code;
 
 use sample_arch::isa::{Isa, SignalFrame, Stub, StubKind, Width};
 

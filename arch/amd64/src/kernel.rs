@@ -1,9 +1,9 @@
 //! FreeBSD's trap frames, kernel frames and page tables on amd64.
 
-use crate::isa::{AMD64, I386};
+use crate::isa::{AMD64, I386, code::call_before};
 use sample_arch::{
     Arch, Caller, Isa, KernelMemory, Mode, PageEntry, Registers, Saved, SavedState, UserContext,
-    UserFrame, Width,
+    UserFrame, Width, isa::Call,
 };
 
 /// The amd64 architecture.
@@ -52,7 +52,6 @@ const USER_LOCAL: u16 = 0b111;
 const PUSH_RBP: u8 = 0x55;
 const POP_RBP: u8 = 0x5d;
 const RET: u8 = 0xc3;
-const CALL: u8 = 0xe8;
 const JMP: u8 = 0xe9;
 /// `push rbp; mov rbp, rsp`
 const PROLOGUE: u32 = u32::from_le_bytes([PUSH_RBP, 0x48, 0x89, 0xe5]);
@@ -114,21 +113,8 @@ impl Arch for Amd64 {
         record.wrapping_add(16)
     }
 
-    fn frameless_caller(memory: &impl KernelMemory, state: &SavedState) -> Option<Caller> {
-        let around = memory.code(state.pc.wrapping_sub(1))?;
-        let [before, next, ..] = around.to_le_bytes();
-        let slot = if around == PROLOGUE {
-            state.sp.wrapping_add(8)
-        } else if next == RET
-            || (before, next) == (POP_RBP, JMP)
-            || memory.code(state.pc)? == PROLOGUE
-            || is_before_prologue(memory, state.pc, memory.stack_word(state.sp)?)
-        {
-            state.sp
-        } else {
-            return None;
-        };
-        Some(Caller { pc: memory.stack_word(slot)?, trap_frame: slot.wrapping_add(8) })
+    fn caller(memory: &impl KernelMemory, state: &SavedState) -> Caller {
+        find_caller(memory, state).unwrap_or(Caller::InDoubt)
     }
 
     #[inline]
@@ -150,13 +136,40 @@ impl Arch for Amd64 {
     }
 }
 
-/// Whether `caller` follows a call to code that reaches `pc` with no prologue on the way.
-fn is_before_prologue(memory: &impl KernelMemory, pc: u64, caller: u64) -> bool {
-    let opcode = memory.code(caller.wrapping_sub(5)).map(|code| code as u8);
-    let (Some(CALL), Some(distance)) = (opcode, memory.code(caller.wrapping_sub(4))) else {
-        return false;
+/// `None` if the code or the stack cannot be read.
+fn find_caller(memory: &impl KernelMemory, state: &SavedState) -> Option<Caller> {
+    let at = |slot: u64| {
+        Some(Caller::Unrecorded { pc: memory.stack_word(slot)?, trap_frame: slot.wrapping_add(8) })
     };
-    let target = caller.wrapping_add_signed(i64::from(distance as i32));
-    pc.wrapping_sub(target) < PROLOGUE_REACH
-        && (target..pc).all(|address| memory.code(address).is_some_and(|code| code != PROLOGUE))
+    let around = memory.code(state.pc.wrapping_sub(1))?;
+    let [before, next, ..] = around.to_le_bytes();
+    if around == PROLOGUE {
+        return at(state.sp.wrapping_add(8));
+    }
+    if next == RET || (before, next) == (POP_RBP, JMP) || memory.code(state.pc)? == PROLOGUE {
+        return at(state.sp);
+    }
+    // A call leaves the stack half way between two multiples of 16, with its return address on top.
+    if state.sp % 16 != 8 {
+        return Some(Caller::Recorded);
+    }
+    let top = memory.stack_word(state.sp)?;
+    let half = |back| memory.code(top.wrapping_sub(back)).map(u64::from);
+    let code = half(8).zip(half(4)).map(|(low, high)| (high << 32 | low).to_le_bytes());
+    match code.and_then(|code| call_before(&code, code.len())) {
+        None => Some(Caller::Recorded),
+        Some(Call::Direct(distance))
+            if is_before_prologue(memory, top.wrapping_add_signed(distance.into()), state.pc) =>
+        {
+            at(state.sp)
+        }
+        // It can be what an earlier call left in the function's variables.
+        Some(_) => Some(Caller::InDoubt),
+    }
+}
+
+/// Whether the code from `start` reaches `pc` with no prologue on the way.
+fn is_before_prologue(memory: &impl KernelMemory, start: u64, pc: u64) -> bool {
+    pc.wrapping_sub(start) < PROLOGUE_REACH
+        && (start..pc).all(|address| memory.code(address).is_some_and(|code| code != PROLOGUE))
 }

@@ -30,7 +30,7 @@ impl Span {
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct KernelLayout {
-    /// Code that is always mapped, and so may be read.
+    /// The kernel's own code, which is always mapped.
     pub text: Span,
     /// The stubs that save a trap frame and call a handler.
     pub entry: Span,
@@ -46,7 +46,7 @@ pub struct KernelLayout {
 pub trait KernelMemory {
     /// The word at an aligned address in the kernel stack.
     fn stack_word(&self, address: u64) -> Option<u64>;
-    /// The four bytes of kernel code at `address`, little-endian.
+    /// The four bytes at any `address` of the kernel or a module, little-endian.
     fn code(&self, address: u64) -> Option<u32>;
 }
 
@@ -88,13 +88,20 @@ pub struct SavedState {
     pub fp: u64,
 }
 
-/// A caller that the chain of frame records leaves out.
+/// Where the caller of an interrupted function is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Caller {
-    /// The return address.
-    pub pc: u64,
-    /// Where the caller's trap frame is, should it be an entry stub.
-    pub trap_frame: u64,
+pub enum Caller {
+    /// In the function's frame record.
+    Recorded,
+    /// In no record, as the function has none at this moment.
+    Unrecorded {
+        /// The return address.
+        pc: u64,
+        /// Where the caller's trap frame is, should it be an entry stub.
+        trap_frame: u64,
+    },
+    /// The code does not settle which.
+    InDoubt,
 }
 
 /// The trap frame that holds a thread's user registers.
@@ -165,8 +172,8 @@ pub trait Arch {
     /// called, and the frame pointer saved in that record.
     fn trap_frame_address(record: u64, saved_fp: u64) -> u64;
 
-    /// The caller of an interrupted function that has no frame record at this moment.
-    fn frameless_caller(memory: &impl KernelMemory, state: &SavedState) -> Option<Caller>;
+    /// Looks for the caller of the function that was interrupted in `state`.
+    fn caller(memory: &impl KernelMemory, state: &SavedState) -> Caller;
 
     /// Removes a signature and a tag from an address.
     fn clean_address(address: u64) -> u64;

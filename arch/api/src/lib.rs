@@ -16,4 +16,4 @@ pub use isa::{Isa, Width};
 pub use kernel::*;
 pub use paging::{PAGE_BYTES, PageTables};
 pub use registers::Registers;
-pub use walk::{KernelStack, MAX_KERNEL_FRAMES, Start, WalkEnd};
+pub use walk::{KernelStack, MAX_KERNEL_FRAMES, MISSING_CALLER, Start, WalkEnd};

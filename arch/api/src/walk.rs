@@ -1,11 +1,13 @@
 //! The walk of a kernel stack, the same for every architecture.
 
 use crate::{
-    Arch, CodeAddress, KernelLayout, KernelMemory, Mode, Saved, SavedState, Span, UserFrame,
+    Arch, Caller, CodeAddress, KernelLayout, KernelMemory, Mode, Saved, SavedState, Span, UserFrame,
 };
 
 /// The most frames in a kernel stack.
 pub const MAX_KERNEL_FRAMES: usize = 1024;
+/// Stands where the caller of a function without a frame record may be missing.
+pub const MISSING_CALLER: CodeAddress = CodeAddress::Return(u64::MAX);
 const RECORD_BYTES: u64 = 16;
 
 /// Where a walk begins.
@@ -33,7 +35,7 @@ pub enum WalkEnd {
     Truncated,
 }
 
-/// A kernel stack. It passes on only those reads that lie in the stack or the kernel's text.
+/// A kernel stack. It passes on only those reads that lie in the stack or, for code, in the kernel.
 pub struct KernelStack<'a, M> {
     /// The stack's addresses.
     pub bounds: Span,
@@ -52,7 +54,7 @@ impl<M: KernelMemory> KernelMemory for KernelStack<'_, M> {
 
     #[inline]
     fn code(&self, address: u64) -> Option<u32> {
-        self.layout.text.holds(address, 4).then(|| self.memory.code(address))?
+        is_kernel(address).then(|| self.memory.code(address))?
     }
 }
 
@@ -150,13 +152,15 @@ impl<M: KernelMemory> KernelStack<'_, M> {
         if self.layout.entry.contains(state.pc) {
             return self.inside_stub::<A>(&state);
         }
-        match A::frameless_caller(self, &state).filter(|caller| is_kernel(caller.pc)) {
-            Some(caller) => {
-                emit(CodeAddress::Return(caller.pc));
-                self.after_return(caller.pc, caller.trap_frame, state.fp)
+        match A::caller(self, &state) {
+            Caller::Recorded => {}
+            Caller::Unrecorded { pc, trap_frame } if is_kernel(pc) => {
+                emit(CodeAddress::Return(pc));
+                return self.after_return(pc, trap_frame, state.fp);
             }
-            None => Step::Record(state.fp),
+            _ => emit(MISSING_CALLER),
         }
+        Step::Record(state.fp)
     }
 
     /// A stub keeps no frame record, and its own trap frame may be half written.

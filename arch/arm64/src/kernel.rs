@@ -40,8 +40,8 @@ const RET: u32 = 0xd65f_03c0;
 const PACIASP: u32 = 0xd503_233f;
 const AUTIASP: u32 = 0xd503_23bf;
 const BTI_C: u32 = 0xd503_245f;
-/// How far into a function to look for the instruction that sets its frame pointer.
-const PROLOGUE_REACH: u64 = 512;
+/// How many instructions to look through for the start of a function.
+const SEARCH_REACH: u64 = 1024;
 /// More than the size of any function of the kernel.
 const LARGEST_FUNCTION: u64 = 256 << 10;
 
@@ -101,17 +101,17 @@ impl Arch for Arm64 {
         saved_fp.wrapping_sub(Self::TRAP_FRAME_BYTES)
     }
 
-    fn frameless_caller(memory: &impl KernelMemory, state: &SavedState) -> Option<Caller> {
-        let link = canonical(word(memory, state.address, LR)?);
-        let is_outside_frame = |next| {
-            matches!(next, RET | PACIASP | AUTIASP | BTI_C)
-                || sets_frame_pointer(next)
-                || saves_frame_record(next)
+    fn caller(memory: &impl KernelMemory, state: &SavedState) -> Caller {
+        let Some(link) = word(memory, state.address, LR).map(canonical) else {
+            return Caller::InDoubt;
         };
-        let frameless = memory.code(state.pc).is_some_and(is_outside_frame)
-            || is_unrecorded_caller(memory, state, link)
-            || is_before_prologue(memory, state.pc, link);
-        frameless.then_some(Caller { pc: link, trap_frame: Self::trap_frame_address(0, state.fp) })
+        match is_frameless(memory, state, link) {
+            Some(true) => {
+                Caller::Unrecorded { pc: link, trap_frame: Self::trap_frame_address(0, state.fp) }
+            }
+            Some(false) => Caller::Recorded,
+            None => Caller::InDoubt,
+        }
     }
 
     #[inline]
@@ -146,19 +146,34 @@ fn saves_frame_record(instruction: u32) -> bool {
 
 /// A function that has a frame keeps its link register either equal to the address in its
 /// record, or pointing into itself. So any other call that `link` follows is its caller's.
-fn is_unrecorded_caller(memory: &impl KernelMemory, state: &SavedState, link: u64) -> bool {
-    let is_call = |call: u32| call >> 26 == BL || call & 0xffff_fc1f == BLR;
-    link.abs_diff(state.pc) > LARGEST_FUNCTION
-        && memory.stack_word(state.fp.wrapping_add(8)).map(canonical) != Some(link)
-        && memory.code(link.wrapping_sub(4)).is_some_and(is_call)
+fn is_frameless(memory: &impl KernelMemory, state: &SavedState, link: u64) -> Option<bool> {
+    let next = memory.code(state.pc)?;
+    if matches!(next, RET | PACIASP | AUTIASP | BTI_C)
+        || sets_frame_pointer(next)
+        || saves_frame_record(next)
+    {
+        return Some(true);
+    }
+    let site = link.wrapping_sub(4);
+    let call = memory.code(site).filter(|call| call >> 26 == BL || call & 0xffff_fc1f == BLR);
+    let is_recorded = memory.stack_word(state.fp.wrapping_add(8)).map(canonical) == Some(link);
+    let Some(call) = call.filter(|_| !is_recorded) else { return Some(false) };
+    let target = site.wrapping_add_signed(i64::from((call << 6) as i32 >> 4));
+    let callee_lies_between = call >> 26 == BL && site < target && target <= state.pc;
+    if callee_lies_between || link.abs_diff(state.pc) > LARGEST_FUNCTION {
+        return Some(true);
+    }
+    function_starts_between(memory, site.min(state.pc), site.max(state.pc))
 }
 
-/// Whether `link` follows a call to code that reaches `pc` without making a frame.
-fn is_before_prologue(memory: &impl KernelMemory, pc: u64, link: u64) -> bool {
-    let site = link.wrapping_sub(4);
-    let Some(call) = memory.code(site).filter(|call| call >> 26 == BL) else { return false };
-    let target = site.wrapping_add_signed(i64::from((call << 6) as i32 >> 4));
-    let makes_no_frame = |address| memory.code(address).is_some_and(|i| !sets_frame_pointer(i));
-    let words = pc.wrapping_sub(target) / 4;
-    words < PROLOGUE_REACH / 4 && (0..words).all(|n| makes_no_frame(target.wrapping_add(n * 4)))
+/// `None` if they are too far apart to tell.
+fn function_starts_between(memory: &impl KernelMemory, low: u64, high: u64) -> Option<bool> {
+    let words = high.wrapping_sub(low) / 4;
+    for back in 0..words.min(SEARCH_REACH) {
+        let instruction = memory.code(high.wrapping_sub(back * 4))?;
+        if instruction == BTI_C || sets_frame_pointer(instruction) {
+            return Some(true);
+        }
+    }
+    (words <= SEARCH_REACH).then_some(false)
 }

@@ -4,8 +4,8 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use sample_arch::{
     Arch,
     CodeAddress::{self, Exact, Return},
-    KernelLayout, KernelMemory, KernelStack, MAX_KERNEL_FRAMES, PageTables, Registers, Saved, Span,
-    Start, UserFrame, WalkEnd,
+    KernelLayout, KernelMemory, KernelStack, MAX_KERNEL_FRAMES, MISSING_CALLER, PageTables,
+    Registers, Saved, Span, Start, UserFrame, WalkEnd,
 };
 use sample_arch_amd64::Amd64;
 use sample_arch_arm64::Arm64;
@@ -13,7 +13,7 @@ use sample_arch_arm64::Arm64;
 const STACK: u64 = 0xffff_fe00_0000_0000;
 const WORDS: u64 = 256;
 const TEXT: u64 = 0xffff_ffff_8000_0000;
-const TEXT_BYTES: u64 = 0x1000;
+const TEXT_BYTES: u64 = 0x2000;
 const SYSCALL: u64 = TEXT + 0x810;
 const TRAP: u64 = TEXT + 0x910;
 const START: u64 = TEXT + 0xa00;
@@ -30,7 +30,7 @@ const LAYOUT: KernelLayout = KernelLayout {
     thread_start: span(START, 32),
 };
 
-/// It panics on any read outside its bounds.
+/// It panics on any read outside the stack, or of code outside the kernel.
 #[derive(Debug)]
 struct Memory {
     stack: Vec<u64>,
@@ -44,7 +44,9 @@ impl KernelMemory for Memory {
     }
 
     fn code(&self, address: u64) -> Option<u32> {
-        Some(u32::from_le_bytes(*self.text[(address - TEXT) as usize..].first_chunk().unwrap()))
+        assert_eq!(address >> 63, 1);
+        let code = self.text.get(address.checked_sub(TEXT)? as usize..)?;
+        Some(u32::from_le_bytes(*code.first_chunk()?))
     }
 }
 
@@ -112,13 +114,13 @@ fn amd64_crosses_a_trap_and_ends_at_a_system_call() {
 fn amd64_finds_the_caller_of_a_function_that_has_no_frame_yet() {
     let call_to_0x200 = [0xe8, 0xfb, 0, 0, 0];
     for (code, pc, slot) in [
-        (&[0x55, 0x48, 0x89, 0xe5][..], 0x200, Some(30)),
-        (&[0x55, 0x48, 0x89, 0xe5], 0x201, Some(31)),
-        (&[0x55, 0x48, 0x89, 0xe5, 0x90, 0x5d, 0xc3], 0x206, Some(30)),
-        (&[0x90, 0x90, 0x90], 0x202, Some(30)),
+        (&[0x55, 0x48, 0x89, 0xe5][..], 0x200, Some(31)),
+        (&[0x55, 0x48, 0x89, 0xe5], 0x201, Some(32)),
+        (&[0x55, 0x48, 0x89, 0xe5, 0x90, 0x5d, 0xc3], 0x206, Some(31)),
+        (&[0x90, 0x90, 0x90], 0x202, Some(31)),
         (&[0x55, 0x48, 0x89, 0xe5, 0x90], 0x204, None),
     ] {
-        let frame = amd64_frame(0, 0x20, TEXT + pc, at(30), at(40));
+        let frame = amd64_frame(0, 0x20, TEXT + pc, at(31), at(40));
         let words = [(slot.unwrap_or(30), TEXT + 0x105), (41, START + 14)];
         let memory = Memory::with(&[&frame[..], &words].concat());
         let memory = memory.and_code(0x100, &call_to_0x200).and_code(0x200, code);
@@ -126,6 +128,47 @@ fn amd64_finds_the_caller_of_a_function_that_has_no_frame_yet() {
         let frames = [Some(Exact(TEXT + pc)), caller, Some(Return(START + 14))];
         let expected = (frames.into_iter().flatten().collect(), WalkEnd::ThreadStart);
         assert_eq!(memory.walk::<Amd64>(Start::Interrupted(at(0))), expected, "{code:x?}");
+    }
+}
+
+#[test]
+fn amd64_marks_a_caller_that_the_code_does_not_settle() {
+    let (through_rax, through_member) = (&[0xff, 0xd0][..], &[0xff, 0x53, 0x08][..]);
+    let far_call = &[0xe8, 0, 0x10, 0, 0][..];
+    for (call, top, is_marked) in [
+        (through_rax, 31, true),
+        (through_member, 31, true),
+        (far_call, 31, true),
+        // The stack is aligned, so the function has its frame and the address is left over.
+        (through_rax, 30, false),
+        (&[0x90], 31, false),
+    ] {
+        let frame = amd64_frame(0, 0x20, TEXT + 0x208, at(top), at(40));
+        let memory = Memory::with(&[&frame[..], &[(top, TEXT + 0x105), (41, START + 14)]].concat());
+        let memory = memory.and_code(0x105 - call.len(), call);
+        let (frames, _) = memory.walk::<Amd64>(Start::Interrupted(at(0)));
+        let middle = &frames[1..frames.len() - 1];
+        assert_eq!(middle, &[MISSING_CALLER][..usize::from(is_marked)], "{call:x?}");
+    }
+}
+
+#[test]
+fn arm64_tells_a_leaf_from_a_function_that_has_made_a_call() {
+    const CALL_THROUGH_X8: u32 = 0xd63f_0100;
+    const SET_FRAME_POINTER: u32 = 0x9100_03fd;
+    for (link, pc, prologue, caller) in [
+        (0x304, 0x208, 0x2f0, Some(Return(TEXT + 0x304))),
+        (0x304, 0x208, 0x200, None),
+        (0x304, 0x408, 0x3f0, Some(Return(TEXT + 0x304))),
+        (0x304, 0x408, 0x2f0, None),
+        (0x304, 0x1f00, 0x2f0, Some(MISSING_CALLER)),
+    ] {
+        let frame = arm64_frame(0, 5, TEXT + pc, TEXT + link, at(40));
+        let memory = Memory::with(&[&frame[..], &[(41, START + 14)]].concat())
+            .and_code(link as usize - 4, &CALL_THROUGH_X8.to_le_bytes())
+            .and_code(prologue, &SET_FRAME_POINTER.to_le_bytes());
+        let (frames, _) = memory.walk::<Arm64>(Start::Interrupted(at(0)));
+        assert_eq!(&frames[1..frames.len() - 1], caller.as_slice(), "{pc:#x} {prologue:#x}");
     }
 }
 

@@ -9,7 +9,8 @@ use crate::{
 use rustc_hash::FxHashMap;
 use sample_arch::CodeAddress;
 use sample_namer::Namers;
-use sample_profile::{Builder, FrameId, Image, ImageId, Location};
+use sample_profile::{Builder, FrameId, Function, Image, ImageId, Location};
+use sample_unwind::Mark;
 use std::{
     collections::BTreeMap,
     mem,
@@ -123,6 +124,14 @@ impl Catalog {
             ..Location::new(image, address.value().wrapping_sub(base.unwrap_or(0)))
         });
         self.builder.frame(address.value(), location)
+    }
+
+    /// The frame that stands for others which cannot be had.
+    pub fn mark(&mut self, mark: Mark, is_kernel: bool) -> FrameId {
+        let function = Function::Named { name: self.builder.name(mark.name()), offset: 0 };
+        let location = Location { function, is_kernel, ..Location::new(None, 0) };
+        let location = self.builder.location(location);
+        self.builder.frame(0, location)
     }
 
     /// What there is to name since the last order.

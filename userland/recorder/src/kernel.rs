@@ -2,10 +2,11 @@
 
 use crate::{catalog::Catalog, namer::Names};
 use rustc_hash::FxHashMap;
-use sample_arch::CodeAddress;
+use sample_arch::{CodeAddress, MISSING_CALLER};
 use sample_capture::{KernelImage, System};
 use sample_profile::FrameId;
 use sample_symbols::LoadedImage;
+use sample_unwind::Mark;
 use std::{ops::Range, path::PathBuf};
 
 pub struct KernelFrames {
@@ -66,7 +67,10 @@ impl KernelFrames {
     fn new_frame(&mut self, address: CodeAddress, catalog: &mut Catalog) -> FrameId {
         let image = self.images.iter().rfind(|(range, _)| range.contains(&address.lookup()));
         let place = image.map(|(range, serial)| (*serial, range.start));
-        let frame = catalog.frame(address, place, true, false);
+        let frame = match address {
+            MISSING_CALLER => catalog.mark(Mark::MissingFrames, true),
+            _ => catalog.frame(address, place, true, false),
+        };
         self.known.insert(address, frame);
         frame
     }

@@ -1,8 +1,8 @@
-//! Noticing a thread that has been in an uninterruptible wait for too long.
+//! Noticing a thread that has been in an uninterruptible wait, or a wait for storage, for too long.
 
 use rustc_hash::FxHashMap;
 use sample_profile::nanoseconds;
-use sample_profile::{Builder, Span, WaitState};
+use sample_profile::{Builder, Resource, Span, WaitState};
 use std::time::Duration;
 
 /// Two sightings of one wait can disagree by this much on when it began.
@@ -44,7 +44,10 @@ impl Stalls {
                 WaitState::Sleeping => !process.is_kernel || wait.blocker.is_some(),
                 _ => false,
             };
-            if !is_stall || wait.interruptible {
+            // A mount with `intr` lets a signal end a wait for its server.
+            let is_for_storage =
+                wait.blocker.as_ref().is_some_and(|it| it.resource == Resource::Io);
+            if !is_stall || (wait.interruptible && !is_for_storage) {
                 continue;
             }
             let key = (process.pid, thread.tid);

@@ -6,7 +6,7 @@ use crate::{
 };
 use sample_arch::CodeAddress;
 use sample_capture::{AddressSpace, Backing, Mapping, ProcessKey, UserState};
-use sample_profile::{FrameId, Function, Location};
+use sample_profile::FrameId;
 use sample_unwind::{Code, Instructions, Mark, Region, Stack};
 use std::{path::PathBuf, sync::Arc};
 
@@ -134,10 +134,7 @@ impl Code for UserCode<'_> {
     }
 
     fn mark(&mut self, mark: Mark) -> FrameId {
-        let builder = &mut self.catalog.builder;
-        let function = Function::Named { name: builder.name(mark.name()), offset: 0 };
-        let location = builder.location(Location { function, ..Location::new(None, 0) });
-        builder.frame(0, location)
+        self.catalog.mark(mark, false)
     }
 
     fn generated_code(&self, address: u64) -> Option<Instructions> {

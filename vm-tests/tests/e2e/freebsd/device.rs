@@ -11,7 +11,7 @@ use sample_abi::{
     MAX_STACK_BYTES, NameFile, Probe, ProbeKind, RecordKind, Running, SectionKind, Start,
     StartFlags, Thread, VERSION, Waiting,
 };
-use sample_vm_tests::{Case, fixture};
+use sample_vm_tests::{Case, fixture, require};
 use std::{
     collections::HashSet,
     io::{ErrorKind, Read},
@@ -152,6 +152,30 @@ fn poll_and_kqueue_wake_a_reader_and_reads_of_any_size_make_one_stream() {
         }
         assert!(waits >= 3);
         assert!(Stream(stream).accounts().0.waits_kept > 0);
+    }
+}
+
+#[test]
+fn a_queue_that_is_copied_at_fork_can_watch_the_device() {
+    const KQUEUEX: i32 = 583;
+    const COPY_ON_FORK: u32 = 2;
+    let _case = Case::new();
+    let device = Device::started(settings(0, &[1]));
+    // SAFETY: the calls get one valid event each, and the child makes only system calls.
+    unsafe {
+        let queue = libc::syscall(KQUEUEX, COPY_ON_FORK);
+        require!(queue >= 0, "FreeBSD 15.1, for KQUEUE_CPONFORK");
+        let mut event: libc::kevent = std::mem::zeroed();
+        (event.ident, event.filter) = (device.0.as_raw_fd() as usize, libc::EVFILT_READ);
+        event.flags = libc::EV_ADD;
+        let (none, minute) = (std::ptr::null_mut(), libc::timespec { tv_sec: 60, tv_nsec: 0 });
+        assert_eq!(libc::kevent(queue, &event, 1, none, 0, &minute), 0);
+        let child = libc::fork();
+        if child == 0 {
+            libc::_exit(0);
+        }
+        assert_eq!(libc::waitpid(child, std::ptr::null_mut(), 0), child);
+        assert_eq!(libc::kevent(queue, none, 0, &mut event, 1, &minute), 1);
     }
 }
 

@@ -107,6 +107,22 @@ fn a_thread_that_runs_in_the_kernel_has_both_stacks_and_none_of_the_samplers_fra
 }
 
 #[test]
+fn the_caller_of_a_function_without_a_frame_is_found_or_its_gap_is_marked() {
+    let case = Case::alone();
+    let callers = |action| {
+        let spinner = in_test_module(&case, action);
+        spinner.spin_for_ms(300);
+        let stacks = case.stacks_of(&spinner, 100);
+        stacks.only(|stack| stack.kernel_names().ends_with(&["spin_without_frame"]))
+    };
+    let is_under = |stack: &Stack, caller| stack.has_kernel(&[caller, "spin_without_frame"]);
+    callers("frameless=0").assert_all("its caller", |stack| is_under(stack, "call_frameless"));
+    callers("frameless=1").assert_all("its caller, or a mark", |stack| {
+        is_under(stack, "call_frameless") || is_under(stack, "[missing frames]")
+    });
+}
+
+#[test]
 fn the_walk_crosses_a_page_fault_in_the_kernel() {
     let case = Case::alone();
     let faulter = case.start(&fixture!("faulter"), &[]).asleep();
@@ -134,5 +150,6 @@ fn every_thread_of_a_busy_system_has_a_whole_kernel_stack() {
         let whole = stacks.count(|stack| !stack.kernel_truncated);
         measured(&format!("{what}: {whole} of {} kernel stacks are whole", stacks.total()));
         stacks.assert_share(99, what, |stack| !stack.kernel_truncated);
+        stacks.assert_share(98, "no gap", |stack| !stack.has_kernel(&["[missing frames]"]));
     }
 }

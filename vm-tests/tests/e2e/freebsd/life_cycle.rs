@@ -1,6 +1,6 @@
 //! Loading, unloading, and who may use the device.
 
-use super::{allocations, assert_nothing_left, raw::Device};
+use super::{allocations, assert_nothing_left, in_test_module, raw::Device};
 use sample_abi::DEVICE;
 use sample_vm_tests::{Case, Program, sample_command};
 use std::{fs, os::unix::fs::PermissionsExt, os::unix::process::CommandExt, path::Path};
@@ -44,6 +44,20 @@ fn the_cli_loads_the_module_or_says_how_to() {
     let loaded = case.sample(&["-n", "1"]);
     missing.exits_with(1).assert_says("kldload");
     assert!(loaded.succeeds().stdout.contains("Process 1 "));
+}
+
+#[test]
+fn a_kernel_whose_structures_differ_is_refused() {
+    let case = Case::alone();
+    case.run("kldunload", &["sample_driver"]).succeeds();
+    in_test_module(&case, "disguise=1").finish().succeeds();
+    let refusal = case.run("kldload", &["sample_driver"]);
+    in_test_module(&case, "disguise=0").finish().succeeds();
+    let has_device = Path::new(DEVICE).exists();
+    case.run("kldload", &["-n", "sample_driver"]).succeeds();
+    refusal.exits_with(1);
+    assert!(!has_device);
+    assert!(case.run("dmesg", &[]).stdout.contains("build the module from this kernel's sources"));
 }
 
 #[test]

@@ -1,11 +1,17 @@
 //! The kernel module itself, in a FreeBSD guest.
 
+mod budget;
 mod device;
+mod disks;
+mod file_locks;
 mod kernel_locks;
 mod kernel_stacks;
 mod life_cycle;
+mod linuxulator;
 mod raw;
+mod storage;
 mod stress;
+mod zfs;
 
 use sample_vm_tests::{Case, Program, Stacks, wait_until};
 use std::process::Command;
@@ -37,6 +43,10 @@ fn in_test_module(case: &Case, action: &str) -> Program {
     Program::spawn(Command::new("sysctl").arg(format!("debug.sample_test.{action}")))
 }
 
+fn shell(script: &str) -> Program {
+    Program::spawn(Command::new("sh").args(["-ec", script]))
+}
+
 /// What `procstat -t` says of a process's threads.
 fn thread_table(case: &Case, program: &Program) -> String {
     case.run("procstat", &["-t", &program.pid()]).stdout
@@ -44,6 +54,11 @@ fn thread_table(case: &Case, program: &Program) -> String {
 
 fn wait_for_message(case: &Case, program: &Program, message: &str) {
     wait_until(message, || thread_table(case, program).contains(message));
+}
+
+/// Waits until one of a process's threads is in this function of the kernel.
+fn wait_for_function(case: &Case, pid: &str, function: &str) {
+    wait_until(function, || case.run("procstat", &["-k", pid]).stdout.contains(function));
 }
 
 fn sampled(case: &Case, programs: &[&Program], rounds: u32) -> Stacks {

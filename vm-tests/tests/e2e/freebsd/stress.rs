@@ -4,12 +4,15 @@
 use super::{
     assert_nothing_left,
     raw::{Device, settings},
+    shell,
+    storage::{FileServer, Pool},
 };
 use sample_abi::Start;
 use sample_vm_tests::{Case, Program, fixture, json, measured, wait_until};
 use std::{
     ffi::c_char,
     process::Command,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -17,6 +20,24 @@ use std::{
 const FULL_SECONDS: u64 = 1800;
 /// Filling the memory takes long, so shorter runs leave that out.
 const MEMORY_SECONDS: u64 = 300;
+/// How much longer a slow machine may take to reach the floors.
+const GRACE: Duration = Duration::from_secs(240);
+/// The least work for each minute that is asked for.
+const FLOORS: [(&str, u64); 13] = [
+    ("ms at 5000 Hz", 50_000),
+    ("samples", 3000),
+    ("reports", 1),
+    ("random runs", 10),
+    ("forks", 30),
+    ("execs", 15),
+    ("threads", 100),
+    ("maps", 30),
+    ("jails", 15),
+    ("loads", 10),
+    ("nullfs unmounts", 2),
+    ("ZFS unmounts", 1),
+    ("NFS unmounts", 1),
+];
 
 unsafe extern "C" {
     fn kldload(file: *const c_char) -> i32;
@@ -40,17 +61,55 @@ fn protect_from_memory_shortage() {
     assert_eq!(result, 0);
 }
 
-fn turns(program: &Program) -> u64 {
-    program.facts("turns").last().copied().unwrap_or(0)
+fn latest(program: &Program, count: &str) -> u64 {
+    program.facts(count).last().copied().unwrap_or(0)
+}
+
+/// Mounts a file system, and takes it by force from programs that run from it and wait in it.
+fn forced_unmounts(case: &Case, name: &str, source: &str, [chain, locker]: [&str; 2]) -> Program {
+    let folder = case.path(name);
+    shell(&format!(
+        "mkdir -p {folder}; set +e; turns=0
+        while mount {source} {folder}; do
+            cp {chain} {folder}/chain.$turns
+            {folder}/chain.$turns spin & users=$!
+            for how in flock flock fcntl fcntl; do
+                sleep 9 | {locker} $how {folder}/lock & users=\"$users $!\"
+            done
+            dd if=/dev/zero of={folder}/data count=99 conv=fsync & users=\"$users $!\"
+            sleep 1; rm {folder}/chain.$turns
+            until umount -f {folder}; do sleep 1; done
+            kill -9 $users; turns=$((turns + 1)); echo turns=$turns >&3
+        done 3>&1 >/dev/null 2>&1"
+    ))
+}
+
+/// Reads one run at the top rate. Gives its length in ms, and its slots: all, and those kept.
+fn sample_at_the_top_rate() -> [u64; 3] {
+    let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(25_000, &[]) };
+    let (_, timer) = Device::started(start).read_to_end().accounts();
+    [start.rounds * start.interval_ns / 1_000_000, timer.attempted, timer.kept]
+}
+
+fn report_until(case: &Case, stop: &AtomicBool, reports: &AtomicU64) {
+    while !stop.load(Relaxed) {
+        let cli = case.spawn_sample(&["-n", "100", "--probe", "profile-5000", "--format", "json"]);
+        // Under this load it can outlast the usual patience. The host still watches the clock.
+        while !cli.has_exited() {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        json::Report::parse(&cli.finish().succeeds().stdout);
+        reports.fetch_add(1, Relaxed);
+    }
 }
 
 #[test]
 fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let case = Case::alone();
     let (storm, misuse, wild) = (fixture!("storm"), fixture!("misuse"), fixture!("wild"));
-    // Memory comes first, as it starts by filling most of it.
-    let mut kinds = Vec::from_iter((seconds() >= MEMORY_SECONDS).then_some("memory"));
-    kinds.extend(["forks", "threads", "libraries", "signals", "jails", "modules"]);
+    let users = [&*fixture!("chain"), &*fixture!("locker")];
+    let (_pool, server) = (Pool::new(&case, "tank"), FileServer::new(&case));
+    case.run("zfs", &["create", "-o", "mountpoint=legacy", "tank/stress"]).succeeds();
     protect_from_memory_shortage();
     let script = r#"
         profile-23 { @[stack(4), ustack(4)] = count(); fired++; }
@@ -61,39 +120,69 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let again = r#"while :; do dtrace -x nolibs -n "$0"; sleep 1; done"#;
     let dtrace = Program::spawn(Command::new("sh").args(["-c", again, script]));
     dtrace.wait_for_stderr("matched");
-    let storms = Vec::from_iter(kinds.iter().map(|kind| case.start(&storm, &[kind]).ready()));
-    let misusers = [(); 2].map(|()| case.start(&misuse, &[]).ready());
-    let wild = case.start(&wild, &[]).ready();
-    let company = Vec::from_iter(storms.iter().chain(&misusers).chain([&dtrace, &wild]));
+    // This comes first, as it starts by filling most of the memory.
+    let shortage = (seconds() >= MEMORY_SECONDS).then(|| case.start(&storm, &["memory"]));
+    let storms = ["forks", "threads", "libraries", "jails", "modules", "signals"]
+        .map(|kind| case.start(&storm, &[kind]));
+    let unmounts = [
+        ("nullfs", format!("-t nullfs {}", server.exported.folder)),
+        ("zfs", "-t zfs tank/stress".into()),
+        ("nfs", server.source("hard")),
+    ]
+    .map(|(name, source)| forced_unmounts(&case, name, &source, users));
+    let misusers = [(); 2].map(|()| case.start(&misuse, &[]));
+    let wild = case.start(&wild, &[]);
+    let company = storms.iter().chain(&unmounts).chain(&misusers).chain(&shortage);
+    let company = Vec::from_iter(company.chain([&dtrace, &wild]));
     // The runs below, which have work to finish, come before all those.
     // SAFETY: this takes no pointers.
     assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) }, 0);
 
-    let deadline = Instant::now() + Duration::from_secs(seconds());
-    let (mut runs, mut slots, mut kept) = (0, 0, 0);
-    while Instant::now() < deadline || runs == 0 {
-        let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(10_000, &[]) };
-        let cli = case.spawn_sample(&["-n", "100", "--probe", "profile-5000", "--format", "json"]);
-        let (_, timer) = Device::started(start).read_to_end().accounts();
-        // Under this load it can outlast the usual patience. The host still watches the clock.
-        while !cli.has_exited() {
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        json::Report::parse(&cli.finish().succeeds().stdout);
-        (runs, slots, kept) = (runs + 1, slots + timer.attempted, kept + timer.kept);
-        assert_eq!(company.iter().position(|program| program.has_exited()), None, "one has ended");
-    }
-    let done = Vec::from_iter(kinds.iter().zip(storms.iter().map(turns)));
-    let misused: u64 = misusers.iter().map(turns).sum();
-    let (dtrace_runs, fired) = (dtrace.stderr().matches("matched").count(), dtrace.facts("fired"));
+    let (began, asked) = (Instant::now(), Duration::from_secs(seconds()));
+    let (stop, reports) = (AtomicBool::new(false), AtomicU64::new(0));
+    let [forks, threads, libraries, jails, modules, _] = &storms;
+    let work = |[ms, _, kept]: [u64; 3]| {
+        let random_runs = misusers.iter().map(|it| it.facts("started").len() as u64).sum();
+        let first = [ms, kept, reports.load(Relaxed), random_runs];
+        let counts = [(forks, "turns"), (forks, "execs")].into_iter();
+        let others = [threads, libraries, jails, modules].into_iter().chain(&unmounts);
+        let counts = counts.chain(others.map(|program| (program, "turns")));
+        let done = first.into_iter().chain(counts.map(|(program, count)| latest(program, count)));
+        let floor = |per_minute: u64| (per_minute * seconds()).div_ceil(60);
+        Vec::from_iter(
+            FLOORS.iter().zip(done).map(|(&(what, rate), done)| (what, done, floor(rate))),
+        )
+    };
+    let mut sampled = [0; 3];
+    let is_enough = |sampled| work(sampled).iter().all(|&(_, done, floor)| done >= floor);
+    std::thread::scope(|scope| {
+        scope.spawn(|| report_until(&case, &stop, &reports));
+        let sampler = scope.spawn(|| {
+            while began.elapsed() < asked + if is_enough(sampled) { Duration::ZERO } else { GRACE }
+            {
+                let run = sample_at_the_top_rate();
+                sampled = [0, 1, 2].map(|figure| sampled[figure] + run[figure]);
+                assert_eq!(company.iter().position(|it| it.has_exited()), None, "one has ended");
+            }
+        });
+        let outcome = sampler.join();
+        stop.store(true, Relaxed);
+        outcome.unwrap();
+    });
+    let done =
+        work(sampled).into_iter().map(|(what, done, floor)| format!("{done} {what} ({floor})"));
     measured(&format!(
-        "DTrace fired {} times in {dtrace_runs} runs; {runs} pairs of runs, {kept} of {slots} slots \
-         kept; at least {misused} random runs, and turns {done:?}",
-        fired.iter().sum::<u64>()
+        "in {} s, with each floor: {}; {} slots came due; DTrace fired {} times",
+        began.elapsed().as_secs(),
+        Vec::from_iter(done).join(", "),
+        sampled[1],
+        dtrace.facts("fired").iter().sum::<u64>()
     ));
-    assert!(kept > 0 && misused > 0);
-    assert!(done.iter().all(|&(_, turns)| turns > 0));
-    drop((storms, misusers, wild));
+    assert!(is_enough(sampled), "too little work was done");
+    drop((storms, shortage, unmounts, misusers, wild));
+    for folder in ["nullfs", "zfs", "nfs"] {
+        case.run("umount", &["-f", &case.path(folder)]);
+    }
     // The next two counts may have begun during the storms.
     let counts = dtrace.facts("fired").len();
     wait_until("DTrace fires after the storms", || dtrace.facts("fired").len() > counts + 2);

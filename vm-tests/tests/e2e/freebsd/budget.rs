@@ -1,0 +1,29 @@
+//! What all runs together leave of the machine.
+
+use super::{Setting, sysctl};
+use sample_vm_tests::{Case, Program, fixture, measured};
+use std::time::{Duration, Instant};
+
+/// It goes by the kernel's own account of CPU time, which a slow or busy host does not change.
+#[test]
+fn many_runs_at_the_top_rate_over_many_threads_leave_half_of_the_machine() {
+    let case = Case::alone();
+    let (crowd, chain) = (fixture!("crowd"), fixture!("chain"));
+    let _room = Setting::new(&case, "kern.threads.max_threads_per_proc", 20_000);
+    let _crowd = case.start(&crowd, &["10000"]);
+    let cpus = sysctl(&case, "hw.ncpu");
+    let run = |number| {
+        let file = case.path(&format!("run{number}"));
+        case.start_run(&["record", "-o", &file, "-s", "0.2", "--last", "1s"])
+    };
+    let runs = Vec::from_iter((0..cpus + 1).map(run));
+    let spinners = Vec::from_iter((0..4 * cpus).map(|_| case.start(&chain, &["spin"])));
+    let used = || spinners.iter().map(Program::cpu_time).sum::<Duration>();
+
+    let (began, used_before) = (Instant::now(), used());
+    std::thread::sleep(Duration::from_secs(10));
+    let share = (used() - used_before).div_duration_f64(began.elapsed()) / cpus as f64;
+    measured(&format!("{} runs left {:.0}% of {cpus} CPUs", runs.len(), 100.0 * share));
+    assert!(!runs.iter().any(Program::has_exited));
+    assert!(share >= 0.5);
+}
