@@ -1,6 +1,6 @@
 //! The ioctls. Pointers are 64 bits wide, whatever the caller.
 
-use crate::{flags, open_enum, plain};
+use crate::{Descriptor, flags, open_enum, plain};
 
 /// The most process ids in a filter.
 pub const MAX_PIDS: u32 = 100_000;
@@ -18,6 +18,7 @@ const fn request<T>(direction: u64, number: u64) -> u64 {
 }
 const VOID: u64 = 1;
 const OUT: u64 = 2;
+const IN: u64 = 4;
 const IN_OUT: u64 = 6;
 
 /// Gives an [`Info`].
@@ -31,14 +32,25 @@ pub const IOCTL_STOP: u64 = request::<()>(VOID, 202);
 pub const IOCTL_NAME_FILE: u64 = request::<NameFile>(IN_OUT, 203);
 /// Takes a [`ReadKernel`]. It takes no lock, and gives `EFAULT` for all but ordinary RAM.
 pub const IOCTL_READ_KERNEL: u64 = request::<ReadKernel>(IN_OUT, 204);
+/// Takes a [`Descriptor`] whose `object` is a socket, and fills in the rest. It takes no lock.
+pub const IOCTL_READ_SOCKET: u64 = request::<Descriptor>(IN_OUT, 205);
+/// Takes a [`ReadProcess`]. It gives `EFAULT` for what is not in memory, and never waits.
+pub const IOCTL_READ_PROCESS: u64 = request::<ReadProcess>(IN_OUT, 206);
+/// Takes a 32-bit process id, and samples that process too. The run does not wait for its end.
+/// Gives `EEXIST` if it is sampled already.
+pub const IOCTL_FOLLOW: u64 = request::<u32>(IN, 207);
 
 flags! {
-    /// How a run chooses processes.
+    /// How a run chooses processes and threads.
     pub struct StartFlags(u32) {
         /// Also sample the processes that the targets fork, and theirs.
         const FOLLOW_CHILDREN = 1;
         /// Begin to sample each listed process only at its next exec.
         const AFTER_EXEC = 2;
+        /// With [`Self::FOLLOW_CHILDREN`], end the run when all of them have exited.
+        const END_WITH_TARGETS = 4;
+        /// Leave waiting threads out.
+        const RUNNING_ONLY = 8;
     }
 
     /// The parts of a [`NameFile`].
@@ -139,5 +151,19 @@ plain! {
         pub bytes: u64,
         /// Out: the bytes.
         pub data: [u8; 112],
+    }
+
+    /// A piece of the memory of a process that the descriptor's run samples.
+    pub struct ReadProcess [4120] {
+        /// In: where it begins.
+        pub address: u64,
+        /// In: the process's [`crate::Thread::born`].
+        pub born: u64,
+        /// In: its id.
+        pub pid: u32,
+        /// In: how many bytes to read.
+        pub bytes: u32,
+        /// Out: the bytes.
+        pub data: [u8; 4096],
     }
 }

@@ -16,10 +16,12 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod descriptor;
 mod framing;
 mod ioctl;
 mod record;
 
+pub use descriptor::*;
 pub use framing::*;
 pub use ioctl::*;
 pub use record::*;

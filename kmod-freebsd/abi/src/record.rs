@@ -55,6 +55,10 @@ open_enum! {
         LOCK_HOLDERS = 10,
         /// [`FilePage`]s, if the thread's map has changed since it was described.
         FILE_PAGES = 11,
+        /// The [`crate::Descriptor`]s that a thread waits on.
+        DESCRIPTORS = 12,
+        /// The start of a process's command line, with a zero after each word.
+        COMMAND = 13,
     }
 
     /// What a CPU was doing.
@@ -112,6 +116,14 @@ open_enum! {
         /// An NFS server. The details are the kernel's `struct nfsmount` or 0, and the seconds
         /// since the time that the request keeps for its "not responding" message.
         NFS = 12,
+        /// A pthread rwlock. Its writer's id comes from the program's memory.
+        PTHREAD_RWLOCK = 13,
+        /// The POSIX semaphore at `lock`.
+        SEMAPHORE = 14,
+        /// A System V semaphore. The detail is the id of its set.
+        SYSV_SEMAPHORE = 15,
+        /// Any of a set of descriptors.
+        POLL_SET = 16,
     }
 
     /// Why a [`Process`] was written.
@@ -255,8 +267,8 @@ plain! {
         pub blocks: u32,
         /// A number that a thread's waits share while they are in one system call, or 0.
         pub call: u32,
-        /// Zero.
-        pub reserved: u32,
+        /// How many descriptors it waits on, of which the first are described.
+        pub descriptors: u32,
     }
 
     /// Who has a granted file lock. Both fields are 0 for an NFS client.

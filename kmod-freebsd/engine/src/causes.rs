@@ -10,6 +10,8 @@ use sample_abi::{Resource, until_nul};
 
 const NANOSECONDS: u64 = 1_000_000_000;
 /// The shim asserts these.
+const VREG: u8 = 1;
+const VDIR: u8 = 2;
 const VCHR: u8 = 4;
 const UMTX_OP_WAIT: u16 = 2;
 const P_PID: u64 = 0;
@@ -88,25 +90,48 @@ fn of_vnode(kernel: &impl Kernel, vnode: u64) -> Option<Subject> {
     })
 }
 
+/// The name of the mount that a regular file or a folder is on.
+pub(crate) fn of_open_file(kernel: &impl Kernel, vnode: u64) -> Option<u64> {
+    let kind: u8 = member(kernel, Some(vnode).filter(|&it| it != 0)?, kernel.offsets().v_type)?;
+    of_vnode(kernel, vnode).filter(|_| matches!(kind, VREG | VDIR))?.mount
+}
+
+/// A system call's name, without what tells its ABI.
+pub(crate) fn call_name(syscall: &[u8]) -> &[u8] {
+    let call = until_nul(syscall);
+    let prefixes = [&b"freebsd32_"[..], b"linux_", b"compat11."];
+    prefixes.into_iter().find_map(|prefix| call.strip_prefix(prefix)).unwrap_or(call)
+}
+
 fn between_programs(kernel: &impl Kernel, parked: &mut ParkedView) {
     let ParkedView { wait, arguments: [first, second, third], .. } = parked;
-    let (message, call) = (until_nul(&wait.message), until_nul(&wait.syscall));
-    let is_narrow = call.starts_with(b"freebsd32_");
-    match (message, call.strip_prefix(b"freebsd32_").unwrap_or(call)) {
+    let (message, is_narrow) = (until_nul(&wait.message), wait.syscall.starts_with(b"freebsd32_"));
+    match (message, call_name(&wait.syscall)) {
         (b"umtxn" | b"umtxpi" | b"umtxpp", b"_umtx_op") => {
             (wait.resource, wait.lock) = (Resource::PTHREAD_MUTEX, *first);
         }
         // Only a futex that lends priority is sure to hold its owner's id.
         (b"futexp", _) => (wait.resource, wait.lock) = (Resource::PTHREAD_MUTEX, *first),
+        (b"urdlck" | b"uwrlck", b"_umtx_op") => {
+            (wait.resource, wait.lock) = (Resource::PTHREAD_RWLOCK, *first);
+        }
+        (b"usem", b"_umtx_op") => (wait.resource, wait.lock) = (Resource::SEMAPHORE, *first),
+        (b"semwait", b"semop" | b"semtimedop") => {
+            (wait.resource, wait.detail) = (Resource::SYSV_SEMAPHORE, [*first & 0xffff_ffff, 0, 0]);
+        }
+        (b"select", b"poll" | b"ppoll" | b"select" | b"pselect" | b"pselect6")
+        | (b"kqread", b"kevent" | b"epoll_wait" | b"epoll_pwait") => {
+            wait.resource = Resource::POLL_SET;
+        }
         (b"uwait", b"_umtx_op") if *second as u16 == UMTX_OP_WAIT => {
             (wait.resource, wait.lock, wait.owner_tid) =
                 (Resource::USER_WORD, *first, *third as u32);
         }
         (b"wait", call) if wait.channel == parked.process => {
             wait.owner_pid = match call {
-                b"wait4" | b"linux_wait4" | b"linux_waitpid" => (*first as i32).max(0) as u32,
+                b"wait4" | b"waitpid" => (*first as i32).max(0) as u32,
                 b"wait6" if *first == P_PID && !is_narrow => *second as u32,
-                b"linux_waitid" if *first == LINUX_P_PID => *second as u32,
+                b"waitid" if *first == LINUX_P_PID => *second as u32,
                 _ => 0,
             };
             wait.resource = Resource::CHILD;

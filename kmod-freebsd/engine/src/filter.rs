@@ -32,7 +32,9 @@ pub(crate) struct Filter<H: Heap> {
     follow_children: bool,
     sampled: PidSet<H>,
     awaiting_exec: PidSet<H>,
-    /// Whether the run is over once no process matches.
+    /// Those of `sampled` that were added later, and keep no run going.
+    followed: PidSet<H>,
+    /// Whether the run is over once no target is left.
     pub ends_with_targets: bool,
 }
 
@@ -50,7 +52,10 @@ impl<H: Heap> Filter<H> {
             follow_children: flags.contains(StartFlags::FOLLOW_CHILDREN),
             sampled,
             awaiting_exec,
-            ends_with_targets: !pids.is_empty() && flags.is_empty(),
+            followed: PidSet::new(size)?,
+            ends_with_targets: !pids.is_empty()
+                && (!flags.intersects(StartFlags::FOLLOW_CHILDREN | StartFlags::AFTER_EXEC)
+                    || flags.contains(StartFlags::END_WITH_TARGETS)),
         })
     }
 
@@ -59,10 +64,26 @@ impl<H: Heap> Filter<H> {
         self.everything || self.sampled.contains(pid)
     }
 
+    pub fn is_followed(&self, pid: u32) -> bool {
+        self.followed.contains(pid)
+    }
+
+    /// Gives whether the process was not sampled before.
+    pub fn follow(&self, pid: u32) -> bool {
+        let is_new = !self.matches(pid);
+        if is_new {
+            self.followed.set(pid, true);
+            self.sampled.set(pid, true);
+        }
+        is_new
+    }
+
     /// Also forgets an earlier process that had the child's id.
     pub fn forked(&self, parent: u32, child: u32) {
         self.awaiting_exec.set(child, false);
-        self.sampled.set(child, self.follow_children && self.sampled.contains(parent));
+        self.followed.set(child, false);
+        let is_target = self.sampled.contains(parent) && !self.is_followed(parent);
+        self.sampled.set(child, self.follow_children && is_target);
     }
 
     pub fn began_exec(&self, pid: u32) {

@@ -146,6 +146,22 @@ pub struct ProcessView<File> {
     pub jail_name: [u8; 256],
     /// Its jail's root.
     pub jail_root: [u8; abi::PATH_BYTES],
+    /// The start of its command line.
+    pub command: [u8; 504],
+    /// How much of that there is.
+    pub command_bytes: u64,
+}
+
+/// What a descriptor stands for.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct OpenFile<File> {
+    /// Its vnode, with a hold that the caller ends.
+    pub vnode: Option<File>,
+    /// See [`abi::Descriptor::object`].
+    pub object: u64,
+    /// What kind of thing it is.
+    pub kind: abi::FileType,
 }
 
 /// An entry of the kernel's list of processes.
@@ -221,6 +237,13 @@ pub trait Kernel: Machine {
         pid: u32,
         describe: impl FnOnce(&ProcessView<Self::File>, Option<&mut dyn Mappings<Self::File>>) -> R,
     ) -> Option<R>;
+    /// One of a process's open files. `None` if a lock is busy.
+    fn open_file(&self, process: Self::Process, number: u32) -> Option<OpenFile<Self::File>>;
+    /// Any thread of process `pid`, for its view of the process's memory.
+    fn any_thread(&self, process: Self::Process, pid: u32) -> Option<ThreadView>;
+    /// Holds the vnode whose lock a thread waits for. `stack` shows that the thread is kept from
+    /// running, and so keeps the vnode alive.
+    fn hold_awaited(&self, parked: &ParkedView, stack: &Self::Stack) -> Option<Self::File>;
     /// Keeps a file's identity from passing to another file.
     fn hold(&self, file: Self::File);
     /// Ends a [`Kernel::hold`].

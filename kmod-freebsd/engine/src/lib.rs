@@ -11,6 +11,7 @@
 
 mod budget;
 mod causes;
+mod descriptors;
 mod file_locks;
 mod file_pages;
 mod files;
@@ -24,6 +25,7 @@ mod ring;
 mod run;
 mod schedule;
 mod settings;
+mod sockets;
 mod stacks;
 mod sweep;
 mod sweeper;
@@ -43,6 +45,7 @@ pub use peek::{Offsets, read_kernel};
 pub use reader::Reader;
 pub use run::{Request, Run};
 pub use settings::{Limits, Refusal};
+pub use sockets::read_socket;
 pub use sweep::Known;
 pub use sweeper::Sweeper;
 pub use timer::Fired;

@@ -11,7 +11,7 @@ macro_rules! offsets {
         /// Where members lie in the kernel's structures. The shim takes them from the headers.
         #[derive(Clone, Copy, Debug, Default)]
         #[repr(C)]
-        #[allow(missing_docs, reason = "each has the name of its member")]
+        #[allow(missing_docs, reason = "each is named for its member")]
         pub struct Offsets {
             $(pub $field: u64,)*
         }
@@ -24,10 +24,14 @@ macro_rules! offsets {
 }
 
 offsets! {
-    p_pid lo_name pipe_size
+    p_pid lo_name pipe_size pipe_peer
     v_type v_mount v_rdev v_lockf v_bufobj bo_numoutput b_lock b_bufobj bio_dev bio_to
     si_name si_mountpt f_mntonname mnt_data nmcom_mountp
     ls_active lf_link lf_type lf_start lf_end lf_owner lf_vnode lo_flags lo_id lo_pid
+    kq_knlist kq_knlistsize kn_link kn_kq kn_status event_filter
+    so_proto so_options so_pcb so_vnet pr_domain pr_protocol dom_family
+    unp_socket unp_conn unp_addr
+    inp_socket inp_flags inp_vflag local_port remote_port local_address remote_address
 }
 
 /// Fills `out` from the kernel's memory, if all of that is ordinary RAM.

@@ -10,7 +10,9 @@ use crate::{
     writer::{Writer, section_room},
 };
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
-use sample_abi::{Module, Probe, ProbeKind, RecordKind, SectionKind, Start, Thread, TimerCounts};
+use sample_abi::{
+    Module, Probe, ProbeKind, RecordKind, SectionKind, Start, StartFlags, Thread, TimerCounts,
+};
 
 /// How many processes' map versions are remembered. Two that share a place only cost more.
 const DESCRIBED_PROCESSES: usize = 4096;
@@ -38,6 +40,7 @@ pub struct Request<'a> {
 pub struct Run<H: Heap> {
     pub(crate) stack_bytes: u32,
     pub(crate) probes: usize,
+    pub(crate) running_only: bool,
     pub(crate) rounds: Schedule,
     pub(crate) filter: Filter<H>,
     pub(crate) cpus: Buffer<Cpu<H>, H>,
@@ -91,6 +94,7 @@ impl<H: Heap> Run<H> {
         Ok(Self {
             stack_bytes: start.stack_bytes,
             probes: request.probes.len(),
+            running_only: start.flags.contains(StartFlags::RUNNING_ONLY),
             rounds,
             filter,
             cpus: Buffer::new(request.cpus.len(), cpu).ok_or(Refusal::Memory)?,
@@ -179,6 +183,11 @@ impl<H: Heap> Run<H> {
     /// Whether a process is among those sampled.
     pub fn samples(&self, pid: u32) -> bool {
         !self.is_finished() && self.filter.matches(pid)
+    }
+
+    /// Samples one more process. Gives whether it was not sampled before.
+    pub fn follow(&self, pid: u32) -> bool {
+        self.filter.follow(pid)
     }
 
     /// Notes a fork, before the child runs.

@@ -42,7 +42,7 @@ impl Limits {
         }
         self.interval(start.interval_ns)?;
         let valid = StartFlags::all().contains(start.flags)
-            && (start.pid_count != 0 || start.flags.is_empty())
+            && (start.pid_count != 0 || StartFlags::RUNNING_ONLY.contains(start.flags))
             && start.rounds.saturating_mul(start.interval_ns) <= MAX_DURATION_NS
             && start.pid_count <= MAX_PIDS
             && start.probe_count <= self.max_probes.min(Self::PROBES_IN_A_RUN)

@@ -162,7 +162,28 @@ pub(crate) struct UserMemory<'a, M, F> {
     pub pages_can_vanish: bool,
 }
 
+impl<'a, M: Machine> UserMemory<'a, M, ()> {
+    /// The memory of a thread that can wake, or whose process can exit, at any time.
+    pub fn of(
+        machine: &'a M,
+        view: &'a ThreadView,
+    ) -> UserMemory<'a, M, impl Fn(u64) -> Option<u64>> {
+        let read_entry = |physical| machine.ram_word(physical);
+        UserMemory { machine, view, read_entry, pages_can_vanish: true }
+    }
+}
+
 impl<M: Machine, F: Fn(u64) -> Option<u64>> UserMemory<'_, M, F> {
+    pub fn fill(&self, address: u64, out: &mut [u8]) -> Option<()> {
+        let end = address.checked_add(out.len() as u64)?;
+        (self.copy_run(address, end, out) == out.len()).then_some(())
+    }
+
+    pub fn read<const BYTES: usize>(&self, address: u64) -> Option<[u8; BYTES]> {
+        let mut bytes = [0; BYTES];
+        self.fill(address, &mut bytes).map(|()| bytes)
+    }
+
     #[inline]
     fn translate(&self, address: u64) -> Option<u64> {
         let tables = self.view.tables;
@@ -182,7 +203,7 @@ impl<M: Machine, F: Fn(u64) -> Option<u64>> UserMemory<'_, M, F> {
 
     /// Copies from `start` up to `end` or the first page that is missing. Gives the size.
     #[inline]
-    pub fn copy_run(&self, start: u64, end: u64, out: &mut [u8]) -> usize {
+    fn copy_run(&self, start: u64, end: u64, out: &mut [u8]) -> usize {
         let mut address = start;
         while address < end {
             let until = next_page(address).min(end);

@@ -73,6 +73,7 @@ fn pass_over<K: Kernel + ?Sized>(
 pub(crate) struct Pass {
     pub whole_list: bool,
     pub processes: usize,
+    pub has_target: bool,
 }
 
 pub(crate) struct Sweep<K: Kernel> {
@@ -122,7 +123,7 @@ impl<K: Kernel> Sweep<K> {
         host.with_tracker(|tracker| tracker.begin_pass());
         let count = self.copy_list(kernel);
         let (mut pass, own_tid) =
-            (Pass { whole_list: count.is_some(), processes: 0 }, host.own_tid());
+            (Pass { whole_list: count.is_some(), processes: 0, has_target: false }, host.own_tid());
         let mut rest = 0..count.unwrap_or(0);
         // Each turn takes at least one of the rest.
         while !rest.is_empty() {
@@ -138,6 +139,7 @@ impl<K: Kernel> Sweep<K> {
                     }
                     kernel.visit_process(process, pid, |listed| {
                         pass.processes += 1;
+                        pass.has_target |= !run.filter.is_followed(pid);
                         match listed {
                             Listed::Locked { mark, threads } => {
                                 tracker.saw(pid, process, mark);

@@ -92,14 +92,14 @@ impl<K: Kernel> Sweeper<K> {
         rounds: u64,
     ) {
         let new_round = rounds > self.rounds;
-        let pass = self.sweep.list(kernel, host, run, new_round);
+        let pass = self.sweep.list(kernel, host, run, new_round && !run.running_only);
         self.passed = time;
-        self.targets_gone = run.filter.ends_with_targets && pass.whole_list && pass.processes == 0;
-        if new_round {
+        self.targets_gone = run.filter.ends_with_targets && pass.whole_list && !pass.has_target;
+        if new_round && !run.running_only {
             self.sweep.settle(kernel, host, run, rounds - 1, self.rounds);
             self.missed_rounds += rounds - self.rounds - u64::from(pass.whole_list);
-            self.rounds = rounds;
         }
+        self.rounds = self.rounds.max(rounds);
         // The reader takes a sync to mean that every wait without an end goes on.
         if self.sweep.tell_ends(kernel, host, run) {
             write_plain(&run.waits, RecordKind::SYNC, &Sync { time, rounds: self.rounds });

@@ -144,7 +144,8 @@ impl<H: Heap> Run<H> {
                 call_sweeper = !was_filling && cpu.ring.is_filling();
             }
             if timer.begins_rounds {
-                call_sweeper |= self.arrive(cpu, slot, thread.view().record.tid);
+                call_sweeper |=
+                    self.arrive(cpu, slot, thread.view().record.tid) && !self.running_only;
             }
         }
         let ended = machine.now();

@@ -4,12 +4,13 @@ use crate::{
     Busy, Kernel, Limits, Mappings, ProcessMark, ProcessView, Run,
     files::Files,
     schedule::scatter,
+    stacks::UserMemory,
     table::Table,
-    writer::{Writer, put_at, section_room, write_plain},
+    writer::{Writer, put, put_at, section_room, write_plain},
 };
 use core::{mem::replace, sync::atomic::Ordering::Relaxed};
 use sample_abi::{
-    Mapping, PATH_BYTES, Process, ProcessEvent, ProcessFlags, RecordKind, SectionKind,
+    Mapping, PATH_BYTES, Process, ProcessEvent, ProcessFlags, ReadProcess, RecordKind, SectionKind,
 };
 use zerocopy::FromZeros;
 
@@ -54,6 +55,19 @@ impl<K: Kernel> Tracker<K> {
     /// The file with this number, if it is still held.
     pub fn file(&self, number: u64) -> Option<K::File> {
         self.files.get(number)
+    }
+
+    /// The number by which a file can be named later.
+    pub(crate) fn number(&mut self, kernel: &K, file: K::File) -> u64 {
+        self.files.number(kernel, Some(file))
+    }
+
+    /// Reads the memory of a process that has been described, if those pages are in RAM.
+    pub fn read_process(&mut self, kernel: &K, read: &mut ReadProcess) -> Option<()> {
+        let index = self.processes.find(read.pid)?;
+        let view = kernel.any_thread(self.processes.at(index)?.value.process?, read.pid)?;
+        (view.record.born == read.born).then_some(())?;
+        UserMemory::of(kernel, &view).fill(read.address, read.data.get_mut(..read.bytes as usize)?)
     }
 
     /// Lets go of every file. This must be done before the tracker is dropped.
@@ -185,7 +199,7 @@ impl<K: Kernel> Description<'_, K> {
         let Self { kernel, run, view, .. } = self;
         let fits = run.events.capacity() / 4 / size_of::<Mapping>() as u64;
         let most = view.map_entries.min(MAX_MAPPINGS).min(fits) as usize;
-        let room = section_room(most * size_of::<Mapping>()) + 2 * section_room(PATH_BYTES);
+        let room = section_room(most * size_of::<Mapping>()) + 3 * section_room(PATH_BYTES);
         let mut record = Writer::new(&run.events, room)?;
         let mut mapped = false;
         if let Some(mappings) = mappings {
@@ -197,6 +211,8 @@ impl<K: Kernel> Description<'_, K> {
         }
         record.text(SectionKind::JAIL_NAME, &view.jail_name);
         record.text(SectionKind::PATH, &view.jail_root);
+        let command = view.command.get(..view.command_bytes as usize).unwrap_or_default();
+        record.section(SectionKind::COMMAND, |out| put(out, command));
         let mut process = Process {
             time: run.time(kernel.now()),
             executable: self.files.number(kernel, view.executable),

@@ -2,7 +2,8 @@
 
 use crate::{
     Host, Kernel, ParkedView, Run, ThreadMark,
-    causes::{Subject, classify},
+    causes::{Subject, classify, of_open_file},
+    descriptors::Descriptors,
     file_locks::MAX_HOLDERS,
     peek::copy_text,
     stacks::{Stacks, UserMemory, stacks_room},
@@ -10,8 +11,8 @@ use crate::{
 };
 use core::sync::atomic::Ordering::Relaxed;
 use sample_abi::{
-    LockHolder, PATH_BYTES, RecordKind, Resource, SectionKind, Thread, WaitEnded, WaitFlags,
-    Waiting,
+    Descriptor, LockHolder, MAX_DESCRIPTORS, PATH_BYTES, RecordKind, Resource, SectionKind, Thread,
+    WaitEnded, WaitFlags, Waiting,
 };
 use zerocopy::FromZeros;
 
@@ -24,11 +25,15 @@ const PATIENCE: u32 = 2000;
 const PAUSE_NS: u64 = 1_000_000;
 /// The bits of a pthread mutex's word that are its owner's id.
 const OWNER_BITS: u32 = 0x3fff_ffff;
+/// The shim asserts these.
+const URWLOCK_WRITE_OWNER: u32 = 1 << 31;
+const URWLOCK_BYTES: u64 = 32;
 /// The [`Watched::owner`] of a file lock whose list changed while it was read.
 const TORN: u32 = u32::MAX;
-/// The room for a wait's mount, device and holders.
-const SUBJECT_ROOM: usize =
-    2 * section_room(PATH_BYTES) + section_room(MAX_HOLDERS * size_of::<LockHolder>());
+/// The room for a wait's mount, device, holders and descriptors.
+const SUBJECT_ROOM: usize = 2 * section_room(PATH_BYTES)
+    + section_room(MAX_HOLDERS * size_of::<LockHolder>())
+    + section_room(MAX_DESCRIPTORS * size_of::<Descriptor>());
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Wait {
@@ -179,17 +184,18 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
     }
 
     fn open_wait(&mut self, tid: u32, thread: &mut Watched<K>, earliest: u64) -> Option<()> {
-        let Self { kernel, run, .. } = *self;
+        let Self { kernel, host, run, .. } = *self;
         let (process, handle) = thread.handles?;
         let room = stacks_room(run.stack_bytes) + SUBJECT_ROOM;
         let mut record = self.with_room(|| Writer::new(&run.waits, room))?;
         let mut seen = Thread::new_zeroed();
         let mut stacks = Stacks { machine: kernel, record: &mut record, thread: &mut seen };
-        let mut user = None;
+        let (mut user, mut locked) = (None, None);
         let time = run.time(kernel.now());
         let (mut parked, mark) = kernel.inspect(process, handle, tid, |parked, stack| {
             *stacks.thread = Thread { time, ..parked.thread.record };
             user = stacks.add_kernel(&parked.thread, stack, parked.start(), run.stack_bytes);
+            locked = kernel.hold_awaited(parked, stack);
         })?;
         if !user.is_some_and(|user| user.in_syscall) {
             // It is of the last call that the thread made.
@@ -197,9 +203,20 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
         }
         if let Some(user) = user {
             let is_described = run.is_described(&parked.thread.record);
-            stacks.add_user(user, &user_memory(kernel, &parked), is_described);
+            stacks.add_user(user, &UserMemory::of(kernel, &parked.thread), is_described);
         }
-        let subject = classify(kernel, &mut parked);
+        let mut subject = classify(kernel, &mut parked);
+        record.section(SectionKind::DESCRIPTORS, |out| {
+            let mut found =
+                Descriptors { kernel, host, process, out, count: 0, bytes: 0, vnode: 0 };
+            found.add_all(&parked, locked.take());
+            parked.wait.descriptors = found.count;
+            if parked.wait.resource != Resource::POLL_SET {
+                subject.mount = subject.mount.or_else(|| of_open_file(kernel, found.vnode));
+            }
+            found.bytes
+        });
+        locked.into_iter().for_each(|file| kernel.release(file));
         for (kind, name) in
             [(SectionKind::MOUNT, subject.mount), (SectionKind::DEVICE, subject.device)]
         {
@@ -266,14 +283,6 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
     }
 }
 
-fn user_memory<'a, K: Kernel>(
-    machine: &'a K,
-    parked: &'a ParkedView,
-) -> UserMemory<'a, K, impl Fn(u64) -> Option<u64>> {
-    let read_entry = |physical| machine.ram_word(physical);
-    UserMemory { machine, view: &parked.thread, read_entry, pages_can_vanish: true }
-}
-
 /// For a wait whose owner can change, gives [`Watched::owner`]. `found` gets a file lock's holders.
 fn find_owner<K: Kernel>(
     kernel: &K,
@@ -283,11 +292,8 @@ fn find_owner<K: Kernel>(
 ) -> Option<u32> {
     match parked.wait.resource {
         Resource::MUTEX | Resource::RWLOCK | Resource::SX | Resource::LOCKMGR => {}
-        Resource::PTHREAD_MUTEX => {
-            let (mut word, at) = ([0; 4], parked.wait.lock);
-            if user_memory(kernel, parked).copy_run(at, at.saturating_add(4), &mut word) == 4 {
-                parked.wait.owner_tid = u32::from_ne_bytes(word) & OWNER_BITS;
-            }
+        Resource::PTHREAD_MUTEX | Resource::PTHREAD_RWLOCK => {
+            parked.wait.owner_tid = owner_in_program(kernel, parked).unwrap_or(0);
         }
         Resource::FILE_LOCK => {
             return Some(subject.file_lock?.holders(kernel, found).map_or(TORN, |it| it as u32));
@@ -295,4 +301,14 @@ fn find_owner<K: Kernel>(
         _ => return None,
     }
     Some(parked.wait.owner_tid)
+}
+
+/// A mutex's word is its owner's id. The C library keeps a rwlock's writer after the kernel's part.
+fn owner_in_program(kernel: &impl Kernel, parked: &ParkedView) -> Option<u32> {
+    let memory = UserMemory::of(kernel, &parked.thread);
+    let word = |offset| memory.read(parked.wait.lock.wrapping_add(offset)).map(u32::from_ne_bytes);
+    if parked.wait.resource == Resource::PTHREAD_MUTEX {
+        return Some(word(0)? & OWNER_BITS);
+    }
+    (word(0)? & URWLOCK_WRITE_OWNER != 0).then(|| word(URWLOCK_BYTES))?
 }

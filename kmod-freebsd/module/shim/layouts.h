@@ -7,6 +7,7 @@
 
 #include <sys/param.h>
 #include <sys/systm.h>
+#include <sys/filedesc.h>
 #include <sys/jail.h>
 #include <sys/lock.h>
 #include <sys/mutex.h>
@@ -75,6 +76,7 @@ own_map_mismatch(void)
 	EXPECT(vm_map_max(map) == p->p_sysent->sv_maxuser);
 	EXPECT((uintptr_t)p->p_vmspace->vm_maxsaddr < p->p_vmspace->vm_stacktop);
 	EXPECT(p->p_vmspace->vm_stacktop <= vm_map_max(map));
+	EXPECT(p->p_fd != NULL && LOCK_CLASS(&p->p_fd->fd_sx.lock_object) == &lock_class_sx);
 	EXPECT(p->p_textvp->v_type == VREG || p->p_textvp->v_type == VBAD);
 	EXPECT((p->p_textvp->v_lock.lock_object.lo_flags & LO_IS_VNODE) != 0);
 

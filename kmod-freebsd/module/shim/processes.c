@@ -91,6 +91,18 @@ sk_unlock_process(struct proc *p)
 	PROC_UNLOCK(p);
 }
 
+bool
+sk_view_any_thread(struct proc *p, uint32_t pid, struct sk_thread *view)
+{
+	if (!sk_try_lock_process(p))
+		return (false);
+	bool is_alive = is_alive_as(p, pid);
+	if (is_alive)
+		sk_view_thread(FIRST_THREAD_IN_PROC(p), view);
+	PROC_UNLOCK(p);
+	return (is_alive);
+}
+
 static struct sk_span
 trampoline_of(struct proc *p)
 {
@@ -139,6 +151,10 @@ sk_view_process(struct proc *p, uint32_t pid, struct sk_process *view,
 	    (p->p_flag & P_EXEC) == 0 ? SK_PROCESS_FORKED : 0;
 	view->record.uid = p->p_ucred->cr_uid;
 	SK_COPY_NAME(view->record.name, p->p_comm);
+	if (p->p_args != NULL) {
+		view->command_bytes = MIN(p->p_args->ar_length, sizeof(view->command));
+		memcpy(view->command, p->p_args->ar_args, view->command_bytes);
+	}
 	jail = p->p_ucred->cr_prison;
 	if ((view->record.jail = jail->pr_id) != 0) {
 		SK_COPY_NAME(view->jail_name, jail->pr_name);

@@ -61,7 +61,7 @@ struct sk_wait {
 	uint16_t flags;
 	char owner_name[20], message[32], syscall[32];
 	uint64_t timeout_ns, cpu_ns, channel_at, switches_at;
-	uint32_t switches, blocks, call, reserved;
+	uint32_t switches, blocks, call, descriptors;
 };
 enum { SK_RUNNABLE, SK_SLEEPING, SK_BLOCKED, SK_STOPPED, SK_UNNEEDED };
 enum { SK_INTERRUPTIBLE = 1, SK_HAS_AGE = 2, SK_AGE_CAN_WRAP = 4 };
@@ -94,8 +94,18 @@ struct sk_process {
 	struct sk_process_mark mark;
 	struct vnode *executable;
 	uint64_t map_entries;
-	char jail_name[256], jail_root[1024];
+	char jail_name[256], jail_root[1024], command[504];
+	uint64_t command_bytes;
 };
+
+struct sk_open_file {
+	struct vnode *vnode;
+	uint64_t object;
+	uint16_t kind;
+};
+enum { SK_VNODE = 1, SK_SOCKET, SK_PIPE, SK_FIFO, SK_KQUEUE };
+enum { SK_LOCAL = 1, SK_INET, SK_INET6 = 28 };
+enum { SK_SEEN_WAITS = 16384 };
 
 struct sk_listing {
 	struct proc *process;
@@ -138,12 +148,16 @@ struct sk_thread_fields {
 
 /* Offsets in the structures that Rust reads without a lock. */
 struct sk_offsets {
-	uint64_t p_pid, lo_name, pipe_size;
+	uint64_t p_pid, lo_name, pipe_size, pipe_peer;
 	uint64_t v_type, v_mount, v_rdev, v_lockf, v_bufobj, bo_numoutput;
 	uint64_t b_lock, b_bufobj, bio_dev, bio_to;
 	uint64_t si_name, si_mountpt, f_mntonname, mnt_data, nmcom_mountp;
 	uint64_t ls_active, lf_link, lf_type, lf_start, lf_end, lf_owner, lf_vnode;
 	uint64_t lo_flags, lo_id, lo_pid;
+	uint64_t kq_knlist, kq_knlistsize, kn_link, kn_kq, kn_status, event_filter;
+	uint64_t so_proto, so_options, so_pcb, so_vnet, pr_domain, pr_protocol, dom_family;
+	uint64_t unp_socket, unp_conn, unp_addr;
+	uint64_t inp_socket, inp_flags, inp_vflag, local_port, remote_port, local_address, remote_address;
 };
 
 enum { SK_DESCRIPTOR_LOCK, SK_TRACKER_LOCK };

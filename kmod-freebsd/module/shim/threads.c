@@ -31,7 +31,7 @@ sk_own_cpu_ns(void)
 	return (cputick2usec(used) * 1000);
 }
 
-/* The thread is this CPU's, or is locked and not running. */
+/* The thread is this CPU's, or its process is locked. */
 void
 sk_view_thread(struct thread *td, struct sk_thread *view)
 {

@@ -10,6 +10,9 @@
 /* td_pticks counts the clock's ticks in one system call, in far fewer bits than these. */
 #define CALL_SHIFT 16
 
+/* See sample_abi::SEEN_WAITS_SYMBOL. Only a tracer reads it. */
+__used volatile uint32_t sample_seen_waits[SK_SEEN_WAITS];
+
 /* An owner that has exited is still readable. */
 static void
 note_owner(struct sk_wait *wait, struct thread *owner)
@@ -118,6 +121,7 @@ sk_view_wait(struct thread *td, struct sk_parked *view)
 	wait->channel_at = (uintptr_t)&td->td_wchan;
 	wait->switches_at = (uintptr_t)&td->td_generation;
 	wait->switches = td->td_generation;
+	sample_seen_waits[(u_int)td->td_tid % SK_SEEN_WAITS] = wait->switches;
 	wait->cpu_ns = cputick2usec(td->td_runtime) * 1000;
 	wait->blocks = td->td_ru.ru_inblock + td->td_ru.ru_oublock;
 	view->address = (uintptr_t)td;

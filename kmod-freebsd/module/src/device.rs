@@ -9,8 +9,9 @@ use crate::{
 };
 use core::ptr::NonNull;
 use sample_abi::{
-    FileFlags, IOCTL_INFO, IOCTL_NAME_FILE, IOCTL_READ_KERNEL, IOCTL_START, IOCTL_STOP, Info,
-    NameFile, ReadKernel, Start, VERSION,
+    Descriptor, FileFlags, IOCTL_FOLLOW, IOCTL_INFO, IOCTL_NAME_FILE, IOCTL_READ_KERNEL,
+    IOCTL_READ_PROCESS, IOCTL_READ_SOCKET, IOCTL_START, IOCTL_STOP, Info, MAX_PIDS, NameFile,
+    ReadKernel, ReadProcess, Start, VERSION,
 };
 use sample_engine::Kernel;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
@@ -33,7 +34,10 @@ unsafe extern "C" fn sample_ioctl(host: Host, command: u64, data: NonNull<u8>) -
         IOCTL_INFO => typed(argument()).map(|info| *info = module_info()),
         IOCTL_START => typed::<Start>(argument())
             .and_then(|start| locked(host, Lock::Descriptor, || Session::start(host, start))?),
-        IOCTL_STOP => stop(host),
+        IOCTL_STOP => with_session(host, Session::stop),
+        IOCTL_FOLLOW => typed(argument()).and_then(|&mut pid| follow(host, pid)),
+        IOCTL_READ_SOCKET => typed(argument()).and_then(read_socket),
+        IOCTL_READ_PROCESS => typed(argument()).and_then(|read| read_process(host, read)),
         IOCTL_NAME_FILE => typed(argument()).and_then(name_file),
         IOCTL_READ_KERNEL => typed(argument()).and_then(read_kernel),
         _ => Err(errno::ENOTTY),
@@ -47,11 +51,15 @@ fn typed<T: FromBytes + IntoBytes + Immutable + KnownLayout>(
     T::mut_from_bytes(bytes).map_err(|_| errno::EINVAL)
 }
 
-fn stop(host: Host) -> Result<(), i32> {
+fn with_session<R>(host: Host, work: impl FnOnce(&Session) -> R) -> Result<R, i32> {
     let session = ffi::sk_session(host).ok_or(errno::EINVAL)?;
     // SAFETY: a session lasts until its descriptor is closed, which waits for this call.
-    unsafe { session.cast::<Session>().as_ref() }.stop();
-    Ok(())
+    Ok(work(unsafe { session.cast::<Session>().as_ref() }))
+}
+
+fn follow(host: Host, pid: u32) -> Result<(), i32> {
+    (pid < MAX_PIDS).then_some(()).ok_or(errno::EINVAL)?;
+    with_session(host, |session| session.run.follow(pid))?.then_some(()).ok_or(errno::EEXIST)
 }
 
 fn module_info() -> Info {
@@ -83,10 +91,26 @@ fn name_file(name: &mut NameFile) -> Result<(), i32> {
     Ok(())
 }
 
-fn read_kernel(read: &mut ReadKernel) -> Result<(), i32> {
-    if let error @ 1.. = ffi::sk_may_read_kernel() {
-        return Err(error);
+fn may_read_kernel() -> Result<(), i32> {
+    match ffi::sk_may_read_kernel() {
+        0 => Ok(()),
+        error => Err(error),
     }
+}
+
+fn read_socket(descriptor: &mut Descriptor) -> Result<(), i32> {
+    may_read_kernel()?;
+    *descriptor = sample_engine::read_socket(&FreeBsd::new(), *descriptor).ok_or(errno::EFAULT)?;
+    Ok(())
+}
+
+fn read_process(host: Host, read: &mut ReadProcess) -> Result<(), i32> {
+    let read = |it: &Session| it.tracker.with(|tracker| tracker.read_process(&it.kernel, read));
+    with_session(host, read)?.ok_or(errno::EFAULT)
+}
+
+fn read_kernel(read: &mut ReadKernel) -> Result<(), i32> {
+    may_read_kernel()?;
     let out = read.data.get_mut(..read.bytes as usize).ok_or(errno::EINVAL)?;
     sample_engine::read_kernel(&FreeBsd::new(), read.address, out).ok_or(errno::EFAULT)
 }

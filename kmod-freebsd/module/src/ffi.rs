@@ -1,16 +1,17 @@
 //! The shim's functions.
 
 pub use crate::shared::*;
-use core::{ffi::c_void, ptr::NonNull};
+use core::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
 use sample_abi::{FileFlags, Mapping, NameFile};
 use sample_arch::KernelLayout;
-use sample_engine::{Limits, Listing, Offsets, ParkedView, ProcessView};
+use sample_engine::{Limits, Listing, Offsets, OpenFile, ParkedView, ProcessView, ThreadView};
 
 pub mod errno {
     pub const ENOENT: i32 = 2;
     pub const ENOMEM: i32 = 12;
     pub const EFAULT: i32 = 14;
     pub const EBUSY: i32 = 16;
+    pub const EEXIST: i32 = 17;
     pub const EINVAL: i32 = 22;
     pub const ENOTTY: i32 = 25;
     pub const EPROTONOSUPPORT: i32 = 43;
@@ -79,6 +80,12 @@ unsafe extern "C" {
     pub fn sk_next_mapping(cursor: &mut MapCursor, mapping: &mut Mapping) -> i32;
     pub fn sk_close_map(cursor: &mut MapCursor);
 
+    pub safe fn sk_view_any_thread(
+        process: Proc,
+        pid: u32,
+        view: &mut MaybeUninit<ThreadView>,
+    ) -> bool;
+    pub safe fn sk_open_file(process: Proc, number: u32, file: &mut OpenFile<Vnode>) -> bool;
     pub fn sk_hold_file(file: Vnode);
     pub fn sk_release_file(file: Vnode);
     pub fn sk_name_file(file: Vnode, wanted: FileFlags, name: &mut NameFile);

@@ -4,11 +4,11 @@ use crate::{
     ffi::{self, Proc, Thread, ThreadFields, Vnode},
     memory::{FreeBsd, Stack, physical_address},
 };
-use core::{ffi::c_void, mem::MaybeUninit};
-use sample_abi::Mapping;
+use core::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
+use sample_abi::{FileType, Mapping};
 use sample_engine::{
-    Busy, Kernel, Known, Listed, Listing, Mappings, Offsets, ParkedView, ProcessView, ThreadList,
-    ThreadMark,
+    Busy, Kernel, Known, Listed, Listing, Mappings, Offsets, OpenFile, ParkedView, ProcessView,
+    ThreadList, ThreadMark, ThreadView,
 };
 use zerocopy::FromZeros;
 
@@ -163,8 +163,23 @@ impl Kernel for FreeBsd {
         Some(result)
     }
 
+    fn open_file(&self, process: Proc, number: u32) -> Option<OpenFile<Vnode>> {
+        let mut file = OpenFile { vnode: None, object: 0, kind: FileType(0) };
+        ffi::sk_open_file(process, number, &mut file).then_some(file)
+    }
+
+    fn any_thread(&self, process: Proc, pid: u32) -> Option<ThreadView> {
+        let mut view = MaybeUninit::zeroed();
+        // SAFETY: the view holds only integers.
+        ffi::sk_view_any_thread(process, pid, &mut view).then(|| unsafe { view.assume_init() })
+    }
+
+    fn hold_awaited(&self, parked: &ParkedView, _: &Stack) -> Option<Vnode> {
+        NonNull::new(parked.vnode as *mut c_void).map(Vnode).inspect(|&file| self.hold(file))
+    }
+
     fn hold(&self, file: Vnode) {
-        // SAFETY: the engine holds only a file that is mapped or held.
+        // SAFETY: the engine holds only a file that is mapped, held or waited for.
         unsafe { ffi::sk_hold_file(file) }
     }
 

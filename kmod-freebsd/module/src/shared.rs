@@ -19,7 +19,7 @@ pub struct Thread(pub NonNull<u8>);
 /// A `struct vnode`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Vnode(NonNull<c_void>);
+pub struct Vnode(pub NonNull<c_void>);
 
 impl From<Vnode> for u64 {
     fn from(vnode: Vnode) -> Self {

@@ -8,14 +8,17 @@ mod shared;
 use std::mem::offset_of;
 
 use sample_abi::{
-    CpuMode, FileFlags, Mapping, MappingKind, NameFile, Process, ProcessFlags, Resource, Thread,
-    ThreadFlags, Wait, WaitFlags, WaitState,
+    CpuMode, Family, FileFlags, FileType, Mapping, MappingKind, NameFile, Process, ProcessFlags,
+    Resource, Thread, ThreadFlags, Wait, WaitFlags, WaitState,
 };
 use sample_arch::{KernelLayout, PageTables, Span};
-use sample_engine::{Limits, Listing, Offsets, ParkedView, ProcessMark, ProcessView, ThreadView};
+use sample_engine::{
+    Limits, Listing, Offsets, OpenFile, ParkedView, ProcessMark, ProcessView, ThreadView,
+};
 use shared::{Fired, Interrupted, Lock, LockedProcess, MapCursor, ReadLock, ThreadFields};
 
 type ListedProc = Listing<shared::Proc>;
+type OpenVnode = OpenFile<shared::Vnode>;
 type ViewedProcess = ProcessView<shared::Vnode>;
 
 /// A member's name, offset and size.
@@ -50,14 +53,15 @@ fn structures() -> Vec<(&'static str, usize, Vec<Member>)> {
         sk_fired = Fired { next took_ns call_sweeper }
         sk_wait = Wait {
             channel waited_ns lock detail owner_pid owner_tid state resource flags owner_name
-            message syscall timeout_ns cpu_ns channel_at switches_at switches blocks call reserved
+            message syscall timeout_ns cpu_ns channel_at switches_at switches blocks call descriptors
         }
         sk_parked = ParkedView { thread pc fp wait arguments address process vnode vfork_child }
         sk_process_mark = ProcessMark { born space map_version jail }
         sk_process_record = Process {
             time born executable pid parent jail program map_version event flags name uid
         }
-        sk_process = ViewedProcess { record mark executable map_entries jail_name jail_root }
+        sk_process = ViewedProcess { record mark executable map_entries jail_name jail_root command command_bytes }
+        sk_open_file = OpenVnode { vnode object kind }
         sk_listing = ListedProc { process pid }
         sk_locked_process = LockedProcess { first_thread mark }
         sk_map_cursor = MapCursor { map entry file trampoline vdso locked_at }
@@ -97,6 +101,15 @@ fn constants() -> Vec<(&'static str, u32)> {
         ("VDSO", MappingKind::VDSO.0),
         ("PATH", FileFlags::PATH.bits()),
         ("IDENTITY", FileFlags::IDENTITY.bits()),
+        ("VNODE", FileType::VNODE.0.into()),
+        ("SOCKET", FileType::SOCKET.0.into()),
+        ("PIPE", FileType::PIPE.0.into()),
+        ("FIFO", FileType::FIFO.0.into()),
+        ("KQUEUE", FileType::KQUEUE.0.into()),
+        ("LOCAL", Family::LOCAL.0.into()),
+        ("INET", Family::INET.0.into()),
+        ("INET6", Family::INET6.0.into()),
+        ("SEEN_WAITS", sample_abi::SEEN_WAITS),
         ("DESCRIPTOR_LOCK", Lock::Descriptor as u32),
         ("TRACKER_LOCK", Lock::Tracker as u32),
     ]

@@ -236,10 +236,21 @@ impl Kernel for Mock {
             map_entries: 0,
             jail_name: [0; 256],
             jail_root: [0; abi::PATH_BYTES],
+            command: [0; _],
+            command_bytes: 0,
         };
         Some(describe(&view, None))
     }
 
+    fn open_file(&self, (): (), _: u32) -> Option<OpenFile<u64>> {
+        None
+    }
+    fn any_thread(&self, (): (), _: u32) -> Option<ThreadView> {
+        None
+    }
+    fn hold_awaited(&self, _: &ParkedView, _: &Seen) -> Option<u64> {
+        None
+    }
     fn hold(&self, _: u64) {}
     fn release(&self, _: u64) {}
 }

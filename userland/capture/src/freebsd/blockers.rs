@@ -1,18 +1,24 @@
 //! Completes a wait with the owners that the kernel's record only points to.
 
 use super::{
+    descriptors::{describe, descriptors_of, other_end, own_end},
+    files::Files,
     lookups::{Lookups, OpenFiles, Opened},
     peek::is_still_waiting,
     processes::{Identity, Processes},
     zfs,
 };
-use crate::{Blocker, Owner, Resource, Wait, WaitState};
+use crate::{
+    Blocker, Descriptor, DescriptorKind, MAX_DESCRIPTORS, Owner, Resource, Wait, WaitState,
+};
 use rustc_hash::FxHashMap;
 use sample_abi::{self as abi, Record, SectionKind, WaitFlags, until_nul};
 use zerocopy::FromBytes;
 
 /// The most owners that one wait lists. A pipe can be open in thousands of processes.
 const MAX_OWNERS: usize = 64;
+/// How old a table of open files may be, if it has the waiter's own end.
+const MAX_TABLE_AGE_NS: u64 = 2_000_000_000;
 
 fn text(name: &[u8]) -> Option<String> {
     let name = until_nul(name);
@@ -21,6 +27,7 @@ fn text(name: &[u8]) -> Option<String> {
 
 pub struct Owners<'a> {
     pub processes: &'a Processes,
+    pub files: &'a Files,
     /// The process of each thread that has been seen.
     pub threads: &'a FxHashMap<u32, Identity>,
     pub lookups: &'a mut dyn Lookups,
@@ -49,8 +56,43 @@ impl Owners<'_> {
             blocker: self.blocker(waiting, record),
             ..Wait::default()
         };
+        self.add_descriptors(waiting, record, &mut known);
+        if wait.resource == abi::Resource::SYSV_SEMAPHORE {
+            known.lock_name = Some(format!("semid {}", wait.detail[0]));
+        }
         let is_in_zfs = known.blocker.is_none() && zfs::explain(self.lookups, waiting, &mut known);
         (known, is_in_zfs || lock_holders(record).any(|holder| holder.file != 0))
+    }
+
+    fn add_descriptors(&mut self, waiting: &abi::Waiting, record: &Record<'_>, wait: &mut Wait) {
+        let mut all =
+            Vec::from_iter(descriptors_of(record).map(|it| (describe(&it, self.files), it)));
+        all.sort_by_key(|(descriptor, _)| descriptor.rank());
+        all.truncate(MAX_DESCRIPTORS);
+        wait.more_descriptors = waiting.wait.descriptors.saturating_sub(all.len() as u32);
+        for (descriptor, raw) in all {
+            let peers = match &wait.blocker {
+                Some(blocker) if blocker.resource == Resource::Pipe => blocker.owners.clone(),
+                _ => self.peers(&raw, &waiting.thread),
+            };
+            let is_connection = own_end(&raw).is_some() && descriptor.kind != DescriptorKind::Pipe;
+            if is_connection && waiting.wait.resource == abi::Resource::NONE {
+                let owners = peers.clone();
+                wait.blocker = Some(Blocker { resource: Resource::Socket, address: 0, owners });
+            }
+            wait.descriptors.push(Descriptor { peers, ..descriptor });
+        }
+    }
+
+    fn peers(&mut self, raw: &abi::Descriptor, thread: &abi::Thread) -> Vec<Owner> {
+        let Some(own) = own_end(raw) else { return Vec::new() };
+        let is_listed = |files: &OpenFiles| files.pids(own).binary_search(&thread.pid).is_ok();
+        let recent = thread.time.saturating_sub(MAX_TABLE_AGE_NS);
+        let since = if is_listed(self.lookups.open_files(recent).0) { recent } else { thread.time };
+        let (files, _) = self.lookups.open_files(since);
+        let pids = other_end(raw, files, is_listed(files)).iter().take(MAX_OWNERS).copied();
+        let pids = pids.collect();
+        self.named(pids, since)
     }
 
     fn blocker(&mut self, waiting: &abi::Waiting, record: &Record<'_>) -> Option<Blocker> {
@@ -67,6 +109,13 @@ impl Owners<'_> {
             abi::Resource::LOCKMGR => (Resource::Lockmgr, in_kernel()),
             abi::Resource::PTHREAD_MUTEX => {
                 (Resource::PthreadMutex, Vec::from_iter(self.thread(wait.owner_tid)))
+            }
+            abi::Resource::PTHREAD_RWLOCK => {
+                let writer = self.thread(wait.owner_tid);
+                (Resource::PthreadRwLock, Vec::from_iter(writer))
+            }
+            abi::Resource::SEMAPHORE | abi::Resource::SYSV_SEMAPHORE => {
+                (Resource::Semaphore, Vec::new())
             }
             abi::Resource::USER_WORD => {
                 let joined = self.thread(wait.owner_tid).filter(|owner| owner.pid == thread.pid);

@@ -6,15 +6,17 @@
 use super::{
     ages::{Age, Ages},
     blockers::Owners,
+    descriptors::descriptors_of,
     files::{Files, path_of},
     lookups::Lookups,
     open_waits::{OpenWait, OpenWaits, Watched},
-    peek::is_still_waiting,
+    peek::{Memory, is_still_waiting},
     processes::{Identity, Processes, mappings_of},
     snapshot::with_snapshot,
 };
 use crate::{
-    Counts, CpuMode, Event, KernelImage, Running, Status, SweepCounts, TimerCounts, Wait, Waiting,
+    Counts, CpuMode, Event, KernelImage, ProcessMemory, Role, Running, Status, SweepCounts,
+    TimerCounts, Wait, Waiting, Waker,
 };
 use rustc_hash::FxHashMap;
 use sample_abi::{self as abi, Malformed, Record, RecordKind, SectionKind};
@@ -27,6 +29,8 @@ use zerocopy::FromBytes;
 const MAX_HELD_BYTES: usize = 24 << 20;
 /// How long a sample waits for its program's first mappings, which a busy lock can delay.
 const MAPPINGS_WAIT_NS: u64 = 1_000_000_000;
+/// The most processes that are sampled at one time because a target waits for them.
+const MAX_FOLLOWED: usize = 64;
 
 /// Moves the whole records at the start of `stream` into a chunk of their own.
 pub fn take_whole_records(stream: &[u8]) -> Result<(Vec<u8>, &[u8]), Malformed> {
@@ -65,6 +69,8 @@ pub struct Decoder<L> {
     processes: Processes,
     threads: FxHashMap<u32, Identity>,
     descriptions: Vec<Held>,
+    /// The files that held waits are for.
+    awaited_files: Vec<u64>,
     held: Vec<Held>,
     held_bytes: usize,
     max_held_bytes: usize,
@@ -73,6 +79,8 @@ pub struct Decoder<L> {
     /// Records before this time can be delivered, and those up to `released` have been.
     synced: u64,
     released: u64,
+    /// How long records are held beyond that, for what comes by another way.
+    lag_ns: u64,
     open_waits: OpenWaits,
     ages: Ages,
     counts: Counts,
@@ -93,12 +101,14 @@ impl<L: Lookups> Decoder<L> {
             processes: Processes::default(),
             threads: FxHashMap::default(),
             descriptions: Vec::new(),
+            awaited_files: Vec::new(),
             held: Vec::new(),
             held_bytes: 0,
             max_held_bytes: MAX_HELD_BYTES,
             sweep_time: 0,
             synced: 0,
             released: 0,
+            lag_ns: 0,
             open_waits: OpenWaits::default(),
             ages: Ages::default(),
             counts: Counts { timers: vec![TimerCounts::default(); timers], ..Counts::default() },
@@ -113,6 +123,20 @@ impl<L: Lookups> Decoder<L> {
     pub fn with_room_for_rings(mut self, bytes: usize) -> Self {
         self.max_held_bytes += bytes;
         self
+    }
+
+    pub fn with_arguments(mut self, wanted: bool) -> Self {
+        self.processes.with_arguments = wanted;
+        self
+    }
+
+    pub fn with_lag(self, lag_ns: u64) -> Self {
+        Self { lag_ns, ..self }
+    }
+
+    /// Whether the run's last record has been fed.
+    pub fn has_end(&self) -> bool {
+        self.synced == u64::MAX
     }
 
     /// Takes whole records.
@@ -143,6 +167,7 @@ impl<L: Lookups> Decoder<L> {
             if matches!(record.kind, RecordKind::RUNNING | RecordKind::WAITING) {
                 let thread = record.fixed::<abi::Thread>()?;
                 self.threads.insert(thread.tid, (thread.pid, thread.born));
+                self.awaited_files.extend(descriptors_of(&record).map(|it| it.file));
             }
             self.held_bytes += bytes.len();
             self.held.push(Held { time, chunk: Rc::clone(&chunk), bytes });
@@ -158,9 +183,11 @@ impl<L: Lookups> Decoder<L> {
     /// Delivers the events that are ready.
     pub fn deliver(&mut self, sink: &mut dyn FnMut(Event<'_>)) -> Result<Status, Malformed> {
         self.take_descriptions(sink)?;
+        self.files.find_paths(std::mem::take(&mut self.awaited_files), &mut self.lookups);
         let mut held = std::mem::take(&mut self.held);
         held.sort_by_key(|record| record.time);
-        let until = if self.held_bytes > self.max_held_bytes { u64::MAX } else { self.synced };
+        let takes_all = self.has_end() || self.held_bytes > self.max_held_bytes;
+        let until = if takes_all { u64::MAX } else { self.synced.saturating_sub(self.lag_ns) };
         let ready = held.partition_point(|record| record.time < until || until == u64::MAX);
         let can_wait = self.held_bytes <= self.max_held_bytes / 2;
         let mut done = 0;
@@ -263,8 +290,8 @@ impl<L: Lookups> Decoder<L> {
     }
 
     fn owners(&mut self) -> Owners<'_> {
-        let Self { processes, threads, lookups, sees_children, .. } = self;
-        Owners { processes, threads, lookups, sees_children: *sees_children }
+        let Self { processes, files, threads, lookups, sees_children, .. } = self;
+        Owners { processes, files, threads, lookups, sees_children: *sees_children }
     }
 
     fn waiting(
@@ -282,10 +309,20 @@ impl<L: Lookups> Decoder<L> {
         let (mut wait, can_change) = self.owners().wait(&waiting, record);
         wait.age_is_lower_bound = age.is_some_and(|age| age.is_lower_bound);
         self.begin_wait(&waiting, record, &wait, age, sink);
+        let servers = wait.descriptors.iter().filter(|it| it.role == Some(Role::Outgoing));
+        let owners = wait.blocker.iter().flat_map(|blocker| &blocker.owners);
+        owners.chain(servers.flat_map(|it| &it.peers)).for_each(|owner| self.follow(owner.pid));
         if can_change && is_still_waiting(&self.lookups, &waiting.wait) {
             self.open_waits.watch(tid, seen, Watched { record: bytes.into(), wait, age, seen });
         }
         Ok(())
+    }
+
+    fn follow(&mut self, pid: u32) {
+        let followed = &mut self.processes.followed;
+        if followed.len() < MAX_FOLLOWED && !followed.contains(&pid) && self.lookups.follow(pid) {
+            followed.insert(pid);
+        }
     }
 
     /// A wait whose cause has changed ends, and goes on as another.
@@ -324,7 +361,7 @@ impl<L: Lookups> Decoder<L> {
 
     fn begin_wait(
         &mut self,
-        &abi::Waiting { thread, first_round, .. }: &abi::Waiting,
+        &abi::Waiting { thread, first_round, wait: abi::Wait { switches, .. } }: &abi::Waiting,
         record: &Record<'_>,
         wait: &Wait,
         age: Option<Age>,
@@ -335,9 +372,10 @@ impl<L: Lookups> Decoder<L> {
         program.announce(sink);
         program.open_waits += 1;
         let (identity, key) = ((thread.pid, thread.born), program.process.key);
-        self.open_waits.begin(thread.tid, OpenWait { identity, key, first_round });
+        self.open_waits.begin(thread.tid, OpenWait { identity, key, first_round, switches });
+        let memory = Some(&Memory(&self.lookups, identity) as &dyn ProcessMemory);
         with_snapshot(&thread, record, program, &mut self.kernel_frames, |snapshot| {
-            sink(Event::Waiting(&Waiting { snapshot, first_round, wait, waited_ns, memory: None }));
+            sink(Event::Waiting(&Waiting { snapshot, first_round, wait, waited_ns, memory }));
         });
     }
 
@@ -346,7 +384,11 @@ impl<L: Lookups> Decoder<L> {
         let rounds = end_round.saturating_sub(wait.first_round);
         self.delivered_waits = self.delivered_waits.saturating_add(rounds);
         self.processes.wait_ended(wait.identity, wait.key);
-        sink(Event::WaitEnded { process: wait.key, tid, end_round, waker: None });
+        let waker = self.lookups.waker(tid, wait.switches);
+        if let Some(Waker::Thread { pid, .. }) = waker {
+            self.follow(pid);
+        }
+        sink(Event::WaitEnded { process: wait.key, tid, end_round, waker });
     }
 
     fn read_counts(&mut self, record: &Record<'_>) -> Result<(), Malformed> {

@@ -1,4 +1,4 @@
-//! Turns the kernel's numbers for mapped files into paths and identities.
+//! Turns the kernel's numbers for files into paths and identities.
 
 use super::lookups::Lookups;
 use crate::{Backing, FileIdentity, MappedFile};
@@ -46,7 +46,17 @@ impl Files {
     }
 
     /// Asks again even about known files, as one can be written over between two programs.
-    pub fn refresh(&mut self, mut numbers: Vec<u64>, lookups: &mut dyn Lookups) {
+    pub fn refresh(&mut self, numbers: Vec<u64>, lookups: &mut dyn Lookups) {
+        self.ask(numbers, FileFlags::all(), lookups);
+    }
+
+    /// Finds the paths of files that are only waited on, once for each.
+    pub fn find_paths(&mut self, mut numbers: Vec<u64>, lookups: &mut dyn Lookups) {
+        numbers.retain(|number| !self.names.contains_key(number));
+        self.ask(numbers, FileFlags::PATH, lookups);
+    }
+
+    fn ask(&mut self, mut numbers: Vec<u64>, wanted: FileFlags, lookups: &mut dyn Lookups) {
         numbers.sort_unstable();
         numbers.dedup();
         numbers.retain(|&number| number != 0);
@@ -56,7 +66,7 @@ impl Files {
         if self.names.len() > MAX_NAMES {
             self.names.clear();
         }
-        let (answers, now) = lookups.name_files(&numbers);
+        let (answers, now) = lookups.name_files(&numbers, wanted);
         for answer in &answers {
             self.learn(answer, now);
         }

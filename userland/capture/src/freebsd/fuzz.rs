@@ -50,7 +50,7 @@ impl TwoProcesses {
 
 impl Lookups for TwoProcesses {
     /// A file's number is also its flags, and it has been rewritten at each look.
-    fn name_files(&mut self, numbers: &[u64]) -> (Vec<NameFile>, u64) {
+    fn name_files(&mut self, numbers: &[u64], _: FileFlags) -> (Vec<NameFile>, u64) {
         self.lookups += 1;
         let answers = numbers.iter().map(|&file| {
             let mut answer = NameFile { file, modified_ns: self.lookups, ..NameFile::new_zeroed() };

@@ -1,10 +1,13 @@
 //! What the decoder asks of the system, beyond the records.
 
+use super::processes::Identity;
+use crate::Waker;
 use rustc_hash::FxHashMap;
-use sample_abi::NameFile;
+use sample_abi::{FileFlags, NameFile};
 use std::rc::Rc;
 
-/// What a descriptor gives a process a share in. Each is told by an address in the kernel.
+/// What a descriptor gives a process a share in. Each is told by an address in the kernel, or by a
+/// digest of its addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Opened {
     /// One end of a pipe.
@@ -14,6 +17,12 @@ pub enum Opened {
     FifoWriter(u64),
     /// An open file on which flock(2) has been called.
     Flocked(u64),
+    LocalSocket(u64),
+    /// One end of a connection over IP.
+    Connection(u64),
+    /// A server's socket, and one of the connections that it has accepted.
+    Listener(u64),
+    Accepted(u64),
 }
 
 /// Who has what open.
@@ -92,8 +101,8 @@ pub type Definitions = FxHashMap<String, u64>;
 /// Each of these gives up at a deadline, with what it has. `since` is a time in the run:
 /// an answer should be no older.
 pub trait Lookups {
-    /// The paths and identities of mapped files, and the time in the run when they were found.
-    fn name_files(&mut self, numbers: &[u64]) -> (Vec<NameFile>, u64);
+    /// What is `wanted` of some files, and the time in the run when they were found.
+    fn name_files(&mut self, numbers: &[u64], wanted: FileFlags) -> (Vec<NameFile>, u64);
     /// Also gives whether the answer is as new as was asked.
     fn open_files(&mut self, since: u64) -> (&OpenFiles, bool);
     fn processes(&mut self, since: u64) -> &Relatives;
@@ -102,4 +111,19 @@ pub trait Lookups {
     fn read_kernel(&self, address: u64, out: &mut [u8]) -> Option<()>;
     /// The kernel's uptime when the run began.
     fn origin_ns(&self) -> u64;
+
+    /// Fills `out`, which lies within one page, from a process's memory as it is now.
+    fn read_process(&self, _process: Identity, _address: u64, _out: &mut [u8]) -> Option<()> {
+        None
+    }
+
+    /// Samples a process too, if the run does that. Gives whether it was not sampled before.
+    fn follow(&mut self, _pid: u32) -> bool {
+        false
+    }
+
+    /// What ended the wait that a thread began with this count of switches.
+    fn waker(&mut self, _tid: u32, _switches: u32) -> Option<Waker> {
+        None
+    }
 }

@@ -5,6 +5,7 @@ mod ages;
 mod blockers;
 mod ctf;
 mod decoder;
+mod descriptors;
 mod files;
 #[cfg(feature = "fuzzing")]
 pub mod fuzz;
@@ -18,6 +19,7 @@ mod snapshot;
 mod spaces;
 #[cfg(test)]
 mod tests;
+mod wakeups;
 mod zfs;
 
 #[cfg(target_os = "freebsd")]

@@ -15,6 +15,7 @@ pub struct OpenWait {
     pub identity: Identity,
     pub key: ProcessKey,
     pub first_round: u64,
+    pub switches: u32,
 }
 
 /// All that it takes to deliver a wait again, with another cause.

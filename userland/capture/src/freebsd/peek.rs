@@ -1,9 +1,13 @@
 //! Follows the kernel's pointers from outside, with no lock. What is read can be stale or
 //! another's, so each caller checks it.
 
-use super::lookups::{Definitions, KernelPart, Lookups};
+use super::{
+    lookups::{Definitions, KernelPart, Lookups},
+    processes::Identity,
+};
+use crate::ProcessMemory;
 use sample_abi::{self as abi, until_nul};
-use std::rc::Rc;
+use std::{fmt, rc::Rc};
 use zerocopy::{FromBytes, IntoBytes};
 
 fn read<T: FromBytes + IntoBytes>(lookups: &dyn Lookups, address: u64) -> Option<T> {
@@ -70,5 +74,20 @@ impl<'a> Peek<'a> {
             }
         }
         None
+    }
+}
+
+/// A process's memory, through the kernel's page tables.
+pub struct Memory<'a>(pub &'a dyn Lookups, pub Identity);
+
+impl fmt::Debug for Memory<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.1.fmt(out)
+    }
+}
+
+impl ProcessMemory for Memory<'_> {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        self.0.read_process(self.1, address, bytes)
     }
 }

@@ -4,7 +4,7 @@ use super::{
     files::{Files, path_of},
     spaces::{Layout, Spaces},
 };
-use crate::{Backing, Event, Jail, Mapping, Process, ProcessKey};
+use crate::{Backing, Event, Jail, Mapping, Process, ProcessKey, command_line};
 use rustc_hash::FxHashMap;
 use sample_abi::{
     self as abi, MappingKind, ProcessEvent, ProcessFlags, Record, SectionKind, ThreadFlags,
@@ -68,6 +68,10 @@ pub struct Processes {
     /// When each program ended, in order.
     endings: VecDeque<(u64, Identity)>,
     keys: u64,
+    /// Whether to keep the arguments of command lines.
+    pub with_arguments: bool,
+    /// The processes that are sampled only because a target waits for them.
+    pub followed: BTreeSet<u32>,
 }
 
 pub fn mappings_of<'a>(
@@ -127,6 +131,11 @@ impl Processes {
         (program.number, program.described) = (Some(fixed.program), fixed.time);
         let root = record.section(SectionKind::PATH).map(path_of);
         update(program, fixed, record, root.as_deref(), files);
+        let words = record.section(SectionKind::COMMAND).unwrap_or_default();
+        let command = command_line(words, self.with_arguments);
+        program.changed |= command.is_some() && command != program.process.command;
+        program.process.command = command.or(program.process.command.take());
+        program.process.is_followed = self.followed.contains(&fixed.pid);
         if program.announced {
             program.announce(sink);
         }
@@ -147,6 +156,7 @@ impl Processes {
     }
 
     fn end_life(&mut self, identity: Identity, time: u64) {
+        self.followed.remove(&identity.0);
         if let Some(life) = self.lives.get_mut(&identity) {
             life.gone = true;
             self.endings.push_back((time, identity));

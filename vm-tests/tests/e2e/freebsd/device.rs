@@ -41,7 +41,7 @@ fn settings_out_of_range_are_refused_and_leave_the_descriptor_usable() {
         (Start { interval_ns: MAX_INTERVAL_NS + 1, ..good }, EINVAL),
         (Start { rounds: u64::MAX, ..good }, EINVAL),
         (Start { stack_bytes: MAX_STACK_BYTES + 1, ..good }, EINVAL),
-        (Start { flags: StartFlags::from_bits_retain(4), ..settings(1, &[1]) }, EINVAL),
+        (Start { flags: StartFlags::from_bits_retain(16), ..settings(1, &[1]) }, EINVAL),
         (Start { pid_count: u32::MAX, ..good }, EINVAL),
         (Start { reserved: [0, 0, 1], ..good }, EINVAL),
         (settings(1, &[MAX_PIDS]), EINVAL),

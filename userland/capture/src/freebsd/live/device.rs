@@ -113,13 +113,17 @@ impl Device {
     }
 
     pub fn start(&self, config: &Config) -> Result<abi::Start, Error> {
-        let (pids, flags) = match &config.target {
+        let (pids, mut flags) = match &config.target {
             Target::System => (&[][..], StartFlags::empty()),
+            Target::Processes(pids) if config.children => {
+                (&pids[..], StartFlags::FOLLOW_CHILDREN | StartFlags::END_WITH_TARGETS)
+            }
             Target::Processes(pids) => (&pids[..], StartFlags::empty()),
             Target::Command(pid) => {
                 (std::slice::from_ref(pid), StartFlags::FOLLOW_CHILDREN | StartFlags::AFTER_EXEC)
             }
         };
+        flags.set(StartFlags::RUNNING_ONLY, config.running_only);
         let probes = Vec::from_iter(config.probes.iter().map(|probe| abi::Probe {
             interval_ns: probe.interval_ns,
             kind: if probe.every_cpu { ProbeKind::PROFILE } else { ProbeKind::TICK },

@@ -1,19 +1,28 @@
 //! The questions that can hang on a stuck system, asked where they can be abandoned.
 
 use super::{
-    super::lookups::{Definitions, KernelPart, Lookups, OpenFiles, Opened, Relatives},
+    super::{
+        descriptors::socket_keys,
+        lookups::{Definitions, KernelPart, Lookups, OpenFiles, Opened, Relatives},
+        processes::Identity,
+        wakeups::Wakeups,
+    },
     definitions,
     device::Device,
     system::{self, entries, field, sysctl},
 };
+use crate::Waker;
 use rustc_hash::FxHashMap;
-use sample_abi::{DEVICE, FileFlags, IOCTL_NAME_FILE, IOCTL_READ_KERNEL, NameFile, ReadKernel};
+use sample_abi::{
+    DEVICE, Descriptor, FileFlags, FileType, IOCTL_FOLLOW, IOCTL_NAME_FILE, IOCTL_READ_KERNEL,
+    IOCTL_READ_PROCESS, IOCTL_READ_SOCKET, NameFile, ReadKernel, ReadProcess,
+};
 use sample_guard::{Guard, Job};
 use std::{
     collections::BTreeMap,
     fs::File,
     rc::Rc,
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::{Duration, Instant, SystemTime},
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -32,8 +41,6 @@ mod xfile {
     pub const TYPE: usize = 32;
     pub const DATA: usize = 56;
     pub const FLAGS: usize = 72;
-    pub const TYPE_PIPE: u16 = 3;
-    pub const TYPE_FIFO: u16 = 4;
     pub const READ: u32 = 1;
     pub const WRITE: u32 = 2;
     pub const HAS_LOCK: u32 = 0x4000;
@@ -87,6 +94,9 @@ pub struct LiveLookups {
     /// With the time at which to ask again, if the question hung.
     definitions: FxHashMap<KernelPart, (Rc<Definitions>, Option<Instant>)>,
     origin_ns: u64,
+    /// Whether to sample the processes that the targets wait for.
+    pub follows: bool,
+    pub wakeups: Option<Arc<Mutex<Wakeups>>>,
 }
 
 fn names_in(bytes: &[u8]) -> impl Iterator<Item = NameFile> {
@@ -101,16 +111,20 @@ fn name_in_worker(request: &[u8]) -> Vec<u8> {
 }
 
 /// What one descriptor has open, of the things that a thread can wait for.
-fn opened(entry: &[u8]) -> impl Iterator<Item = (Opened, u32)> {
-    let (kind, data): (u16, _) = (field(entry, xfile::TYPE), field(entry, xfile::DATA));
+fn opened(entry: &[u8], device: &Device) -> impl Iterator<Item = (Opened, u32)> {
+    let (kind, data): (FileType, _) = (field(entry, xfile::TYPE), field(entry, xfile::DATA));
     let has = |flag| field::<u32>(entry, xfile::FLAGS) & flag != 0;
     let kinds = [
-        (kind == xfile::TYPE_PIPE).then_some(Opened::PipeEnd(data)),
-        (kind == xfile::TYPE_FIFO && has(xfile::READ)).then_some(Opened::FifoReader(data)),
-        (kind == xfile::TYPE_FIFO && has(xfile::WRITE)).then_some(Opened::FifoWriter(data)),
+        (kind == FileType::PIPE).then_some(Opened::PipeEnd(data)),
+        (kind == FileType::FIFO && has(xfile::READ)).then_some(Opened::FifoReader(data)),
+        (kind == FileType::FIFO && has(xfile::WRITE)).then_some(Opened::FifoWriter(data)),
         has(xfile::HAS_LOCK).then(|| Opened::Flocked(field(entry, xfile::FILE))),
     ];
-    kinds.into_iter().flatten().map(|opened| (opened, field(entry, xfile::PID)))
+    let mut socket = Descriptor { object: data, kind, ..Descriptor::new_zeroed() };
+    let is_socket =
+        kind == FileType::SOCKET && device.ioctl(IOCTL_READ_SOCKET, &mut socket).is_ok();
+    let as_socket = is_socket.then(|| socket_keys(&socket)).into_iter().flatten();
+    kinds.into_iter().flatten().chain(as_socket).map(|opened| (opened, field(entry, xfile::PID)))
 }
 
 fn uptime() -> Duration {
@@ -132,6 +146,8 @@ impl LiveLookups {
             processes: Cached::default(),
             definitions: FxHashMap::default(),
             origin_ns: origin.as_nanos() as u64,
+            follows: false,
+            wakeups: None,
         }
     }
 
@@ -139,9 +155,14 @@ impl LiveLookups {
         (uptime().as_nanos() as u64).saturating_sub(self.origin_ns)
     }
 
-    /// Asks one mount for all that it can tell in time: everything, or else the paths.
-    fn name_on_mount(&mut self, mount: u64, mut names: Vec<NameFile>) -> Vec<NameFile> {
-        for flags in [FileFlags::all(), FileFlags::PATH] {
+    /// Asks one mount for all that it can tell in time: what is wanted, or else the paths.
+    fn name_on_mount(
+        &mut self,
+        mount: u64,
+        mut names: Vec<NameFile>,
+        wanted: FileFlags,
+    ) -> Vec<NameFile> {
+        for flags in [wanted, FileFlags::PATH] {
             let question = (mount, flags.bits());
             if self.hung.get(&question).is_some_and(|since| since.elapsed() < HUNG_REST) {
                 continue;
@@ -150,7 +171,7 @@ impl LiveLookups {
             match self.guard.call(name_in_worker as Job, names.as_bytes()) {
                 Ok(answer) => return names_in(&answer).collect(),
                 Err(error) => {
-                    log::info!("cannot name the mapped files on mount {mount:#x}: {error}")
+                    log::info!("cannot name the files on mount {mount:#x}: {error}")
                 }
             }
             self.hung.insert(question, Instant::now());
@@ -160,7 +181,7 @@ impl LiveLookups {
 }
 
 impl Lookups for LiveLookups {
-    fn name_files(&mut self, numbers: &[u64]) -> (Vec<NameFile>, u64) {
+    fn name_files(&mut self, numbers: &[u64], wanted: FileFlags) -> (Vec<NameFile>, u64) {
         let mut by_mount = BTreeMap::<u64, Vec<NameFile>>::new();
         for &file in numbers {
             let mut name = NameFile { file, run: self.run, ..NameFile::new_zeroed() };
@@ -169,8 +190,9 @@ impl Lookups for LiveLookups {
                 by_mount.entry(name.device).or_default().push(name);
             }
         }
-        let names =
-            by_mount.into_iter().flat_map(|(mount, names)| self.name_on_mount(mount, names));
+        let names = by_mount
+            .into_iter()
+            .flat_map(|(mount, names)| self.name_on_mount(mount, names, wanted));
         (names.collect(), self.now())
     }
 
@@ -178,7 +200,7 @@ impl Lookups for LiveLookups {
         let now = self.now();
         self.open_files.get(since, now, || {
             let table = self.guard.call(|_| sysctl(c"kern.file", &[]), &[]).unwrap_or_default();
-            entries(&table).flat_map(opened).collect()
+            entries(&table).flat_map(|entry| opened(entry, &self.device)).collect()
         })
     }
 
@@ -216,5 +238,23 @@ impl Lookups for LiveLookups {
 
     fn origin_ns(&self) -> u64 {
         self.origin_ns
+    }
+
+    fn read_process(&self, (pid, born): Identity, address: u64, out: &mut [u8]) -> Option<()> {
+        let bytes = out.len().try_into().ok()?;
+        let mut read = ReadProcess { address, born, pid, bytes, ..ReadProcess::new_zeroed() };
+        self.device.ioctl(IOCTL_READ_PROCESS, &mut read).ok()?;
+        out.copy_from_slice(&read.data[..out.len()]);
+        Some(())
+    }
+
+    fn follow(&mut self, mut pid: u32) -> bool {
+        // The kernel's first process has hundreds of threads that have nothing to do with a wait.
+        let is_program = pid != 0 && pid != std::process::id();
+        self.follows && is_program && self.device.ioctl(IOCTL_FOLLOW, &mut pid).is_ok()
+    }
+
+    fn waker(&mut self, tid: u32, switches: u32) -> Option<Waker> {
+        self.wakeups.as_ref()?.lock().ok()?.take(tid, switches)
     }
 }

@@ -2,20 +2,23 @@
 
 mod definitions;
 mod device;
+mod dtrace;
 mod lookups;
 mod reader;
 mod system;
 
 pub use system::{limits, list_processes};
 
-use super::decoder::Decoder;
-use crate::{Config, Error, Event, Source, Status, System};
+use super::{decoder::Decoder, lookups::Relatives};
+use crate::{Config, Error, Event, Source, Status, System, Target};
 use device::Device;
+use dtrace::DTrace;
 use lookups::LiveLookups;
 use reader::Reader;
 use sample_abi::Malformed;
 use sample_guard::{DEFAULT_DEADLINE, Guard};
 use std::{
+    collections::BTreeSet,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -25,6 +28,9 @@ struct Run {
     reader: Reader,
     decoder: Decoder<LiveLookups>,
     system: System,
+    dtrace: Option<DTrace>,
+    /// What the first poll tells.
+    notice: Option<String>,
 }
 
 pub fn start(config: &Config) -> Result<Box<dyn Source>, Error> {
@@ -32,14 +38,39 @@ pub fn start(config: &Config) -> Result<Box<dyn Source>, Error> {
     let mut guard = Guard::new(DEFAULT_DEADLINE);
     // Before the start: a module that is loaded later has a record of its own.
     let mut system = system::describe(&mut guard);
-    let started = device.start(config)?;
+    let dtrace = config.wakers.then(|| DTrace::start(&mut guard)).transpose();
+    let notice = dtrace.as_ref().err().map(|reason| {
+        format!("wakers are not recorded, as they need DTrace ({reason}); try `kldload dtraceall`")
+    });
+    let dtrace = dtrace.unwrap_or_default();
+    let started = device.start(&with_descendants(config, &mut guard))?;
     system.started = SystemTime::UNIX_EPOCH + Duration::from_nanos(started.started_ns);
-    let sees_children = !matches!(config.target, crate::Target::Processes(_));
-    let lookups = LiveLookups::new(Arc::clone(&device), started.run, system.started, guard);
+    let sees_children = config.children || !matches!(config.target, Target::Processes(_));
+    let mut lookups = LiveLookups::new(Arc::clone(&device), started.run, system.started, guard);
+    lookups.follows = config.follows && config.target != Target::System;
+    lookups.wakeups = dtrace.as_ref().map(|dtrace| Arc::clone(&dtrace.wakeups));
     let ring_kb = system::sysctl_number(c"kern.sample.ring_kb").unwrap_or(0) as usize;
     let decoder = Decoder::new(lookups, started.started_ns, config.probes.len(), sees_children)
-        .with_room_for_rings(system.cpus.len() * ring_kb * 1024);
-    Ok(Box::new(Run { reader: Reader::spawn(Arc::clone(&device))?, decoder, device, system }))
+        .with_room_for_rings(system.cpus.len() * ring_kb * 1024)
+        .with_arguments(config.arguments)
+        .with_lag(if dtrace.is_some() { dtrace::LAG_NS } else { 0 });
+    let reader = Reader::spawn(Arc::clone(&device))?;
+    Ok(Box::new(Run { reader, decoder, device, system, dtrace, notice }))
+}
+
+/// The kernel adds the children that are yet to be born.
+fn with_descendants(config: &Config, guard: &mut Guard) -> Config {
+    let mut config = config.clone();
+    if let (Target::Processes(pids), true) = (&mut config.target, config.children) {
+        let all = Relatives::from_iter(system::processes(guard).into_iter().flatten());
+        let mut known = BTreeSet::from_iter(pids.iter().copied().chain([std::process::id()]));
+        let mut next = 0;
+        while let Some(&parent) = pids.get(next) {
+            pids.extend(all.children(parent).iter().filter(|&&child| known.insert(child)));
+            next += 1;
+        }
+    }
+    config
 }
 
 fn malformed(_: Malformed) -> Error {
@@ -63,6 +94,8 @@ impl Source for Run {
         for chunk in self.reader.take(timeout)? {
             self.decoder.feed(chunk).map_err(malformed)?;
         }
+        self.notice.take().inspect(|notice| sink(Event::Notice(notice)));
+        self.dtrace.take_if(|_| self.decoder.has_end()).into_iter().for_each(DTrace::finish);
         self.decoder.deliver(sink).map_err(malformed)
     }
 

@@ -20,7 +20,7 @@ const CODE: u64 = 0x1000;
 struct Named(OpenFiles, Relatives);
 
 impl Lookups for Named {
-    fn name_files(&mut self, numbers: &[u64]) -> (Vec<abi::NameFile>, u64) {
+    fn name_files(&mut self, numbers: &[u64], _: abi::FileFlags) -> (Vec<abi::NameFile>, u64) {
         let name = |&file: &u64| {
             let mut name =
                 abi::NameFile { file, flags: abi::FileFlags::all(), ..FromZeros::new_zeroed() };

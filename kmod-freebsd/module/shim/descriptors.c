@@ -1,0 +1,38 @@
+/* What one of a process's descriptors stands for. */
+#include "shim.h"
+
+#include <sys/file.h>
+#include <sys/filedesc.h>
+#include <sys/vnode.h>
+
+_Static_assert(DTYPE_VNODE == SK_VNODE && DTYPE_SOCKET == SK_SOCKET && DTYPE_PIPE == SK_PIPE &&
+    DTYPE_FIFO == SK_FIFO && DTYPE_KQUEUE == SK_KQUEUE, "sample_abi::FileType");
+
+/*
+ * The process's lock keeps its table, and the table's lock its files. A file
+ * gets no reference, as ending the last one would close it here.
+ */
+bool
+sk_open_file(struct proc *p, uint32_t number, struct sk_open_file *out)
+{
+	struct filedesc *table;
+	struct file *file = NULL;
+
+	if (!sk_try_lock_process(p))
+		return (false);
+	table = p->p_state == PRS_NORMAL && (p->p_flag & P_WEXIT) == 0 ? p->p_fd : NULL;
+	if (table != NULL && sx_try_slock(&table->fd_sx)) {
+		if (number < (u_int)table->fd_nfiles)
+			file = table->fd_ofiles[number].fde_file;
+		if (file != NULL) {
+			out->kind = file->f_type;
+			out->object = (uintptr_t)file->f_data;
+			out->vnode = out->kind == SK_VNODE || out->kind == SK_FIFO ? file->f_vnode : NULL;
+			if (out->vnode != NULL)
+				vhold(out->vnode);
+		}
+		sx_sunlock(&table->fd_sx);
+	}
+	PROC_UNLOCK(p);
+	return (file != NULL);
+}
