@@ -93,6 +93,28 @@ pub fn slowdown() -> Result<Vec<Row>> {
     Ok(rows.into_iter().chain(figures.longest("profile-997")?).collect())
 }
 
+pub fn starvation() -> Result<Vec<Row>> {
+    let figures = count_instructions(
+        r#"
+        work() { cost $1 sh -c 'i=0; while [ $i -lt 2000000 ]; do i=$((i + 1)); done'; }
+        park 10000
+        work runs.0
+        for run in 1 2; do
+            sample record -o capture$run -s 0.2 --last 1s >/dev/null 2>&1 &
+            sleep 10
+            work runs.$run
+        done
+        pkill -KILL -x sample
+        "#,
+    )?;
+    let row = |runs, what| -> Result<Row> {
+        let work = format!("A shell loop on one CPU, beside {what} at 5000 Hz over 10,000 threads");
+        let row = Row::new(work, Unit::Instructions, figures.get(&format!("runs.{runs}.cost"))?);
+        Ok(row.beside("alone", figures.get("runs.0.cost")?).target(2.0))
+    };
+    Ok(vec![row(1, "a run")?, row(2, "two runs")?])
+}
+
 pub fn parked() -> Result<Vec<Row>> {
     const THREADS: u32 = 10_000;
     const SHORT: u32 = 100;

@@ -22,6 +22,7 @@ type Benchmark = (&'static str, fn() -> Result<Vec<Row>>);
 const BENCHMARKS: &[Benchmark] = &[
     ("slowdown", freebsd::slowdown),
     ("parked", freebsd::parked),
+    ("starvation", freebsd::starvation),
     ("look", freebsd::look),
     ("scaling", freebsd::scaling),
     ("stacks", stacks::measure),
