@@ -7,6 +7,7 @@
 #include <sys/rwlock.h>
 #include <sys/sched.h>
 #include <sys/signalvar.h>
+#include <sys/smp.h>
 #include <sys/sx.h>
 #include <sys/vnode.h>
 
@@ -64,39 +65,41 @@ hold_awake(void)
 
 /* A taker spins while the owner runs. On the owner's CPU it has to block. */
 static void
-bind_to_first_cpu(bool bound)
+bind_to(int cpu)
 {
 	thread_lock(curthread);
-	if (bound)
-		sched_bind(curthread, 0);
+	if (cpu != NOCPU)
+		sched_bind(curthread, cpu);
 	else
 		sched_unbind(curthread);
 	thread_unlock(curthread);
 }
 
 static int
-take_mutex(uint64_t unused __unused)
+take_mutex(uint64_t cpu)
 {
-	bind_to_first_cpu(true);
+	if (cpu < 1 || cpu > (uint64_t)mp_ncpus)
+		return (EINVAL);
+	bind_to(cpu - 1);
 	mtx_lock(&mutex);
 	hold_awake();
 	mtx_unlock(&mutex);
-	bind_to_first_cpu(false);
+	bind_to(NOCPU);
 	return (EINTR);
 }
-ACTION(mutex, take_mutex, "Hold a mutex");
+ACTION(mutex, take_mutex, "Hold a mutex on this CPU, counted from 1");
 
 static int
 take_rwlock(uint64_t exclusive)
 {
-	bind_to_first_cpu(true);
+	bind_to(0);
 	if (exclusive)
 		rw_wlock(&rwlock);
 	else
 		rw_rlock(&rwlock);
 	hold_awake();
 	rw_unlock(&rwlock);
-	bind_to_first_cpu(false);
+	bind_to(NOCPU);
 	return (EINTR);
 }
 ACTION(rwlock, take_rwlock, "Hold an rwlock: 1 to write, 0 to read");

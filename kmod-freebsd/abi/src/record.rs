@@ -59,6 +59,8 @@ open_enum! {
         DESCRIPTORS = 12,
         /// The start of a process's command line, with a zero after each word.
         COMMAND = 13,
+        /// A [`Wait`] for the kernel's lock that a running thread spins on.
+        SPIN = 14,
     }
 
     /// What a CPU was doing.

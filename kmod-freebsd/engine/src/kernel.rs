@@ -49,6 +49,8 @@ pub trait Interrupted: KernelMemory {
     fn trap_frame(&self) -> Option<u64>;
     /// What the CPU was doing.
     fn mode(&self) -> CpuMode;
+    /// The lock that it is trying to take, if another has it.
+    fn spin(&self) -> Option<abi::Wait>;
     /// Whether this is the run's own sweeping thread.
     fn is_sweeper(&self) -> bool;
     /// Reads one of its page table entries.

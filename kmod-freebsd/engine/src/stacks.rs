@@ -18,6 +18,7 @@ pub(crate) const fn stacks_room(stack_bytes: u32) -> usize {
     let pieces = stack_bytes as usize / PAGE_BYTES as usize + 2;
     section_room(MAX_KERNEL_FRAMES * 8)
         + section_room(size_of::<UserRegisters>())
+        + section_room(size_of::<sample_abi::Wait>())
         + section_room(MAX_FILE_PAGES * size_of::<FilePage>())
         + pieces * section_room(16)
         + stack_bytes as usize

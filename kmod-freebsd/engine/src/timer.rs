@@ -5,13 +5,13 @@ use crate::{
     ring::Ring,
     schedule::Schedule,
     stacks::{Stacks, UserMemory, stacks_room},
-    writer::Writer,
+    writer::{Writer, put},
 };
 use core::sync::atomic::{
     AtomicU64,
     Ordering::{AcqRel, Acquire, Relaxed, Release},
 };
-use sample_abi::{RecordKind, Running, TimerCounts};
+use sample_abi::{RecordKind, Running, SectionKind, TimerCounts};
 use sample_arch::{Arch, Start};
 
 /// The low bits of [`Run::arrivals`], which count CPUs.
@@ -190,6 +190,9 @@ impl<H: Heap> Run<H> {
             let pages_can_vanish = M::Arch::PAGES_CAN_VANISH;
             let memory = UserMemory { machine, view, read_entry, pages_can_vanish };
             stacks.add_user(user, &memory, self.is_described(&view.record));
+        }
+        if let Some(spin) = thread.spin() {
+            record.section(SectionKind::SPIN, |out| put(out, &spin));
         }
         record.commit(RecordKind::RUNNING, &sample);
         timer.kept.add(1);

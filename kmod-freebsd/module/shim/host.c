@@ -151,6 +151,7 @@ fire(void *data)
 	seen.cpu = curcpu;
 	seen.mode = mode_of(td, td->td_intr_frame);
 	seen.is_sweeper = td == timer->host->sweeper;
+	seen.is_contending = sk_wanted_lock(td) != NULL;
 	sample_fire(timer->host->session, timer->index, &seen, &fired);
 	if (fired.next != 0)
 		arm(timer, fired.next);

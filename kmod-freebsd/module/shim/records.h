@@ -45,7 +45,7 @@ struct sk_interrupted {
 	struct sk_span direct_map;
 	uint32_t cpu;
 	uint16_t mode;
-	bool is_sweeper;
+	bool is_sweeper, is_contending;
 };
 enum { SK_USER, SK_SYSTEM, SK_INTERRUPT, SK_IDLE };
 

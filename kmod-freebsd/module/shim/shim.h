@@ -123,6 +123,17 @@ sk_try_lock_process(struct proc *p)
 	return (false);
 }
 
+/* FreeBSD 14 does not keep it. */
+static inline struct lock_object *
+sk_wanted_lock(struct thread *td __unused)
+{
+#ifdef THREAD_CONTENDS_ON_LOCK
+	return (td->td_wantedlock);
+#else
+	return (NULL);
+#endif
+}
+
 static inline uint64_t
 sk_born(struct proc *p)
 {

@@ -2,6 +2,7 @@
 #include "shim.h"
 
 #include <sys/lockmgr.h>
+#include <sys/rwlock.h>
 #include <sys/sleepqueue.h>
 #include <sys/sysent.h>
 #include <sys/turnstile.h>
@@ -158,4 +159,34 @@ sk_view_turnstile(struct thread *td, struct turnstile *turnstile, struct sk_wait
 		note_owner(wait, owner);
 	}
 	turnstile_unlock(turnstile, lock);
+}
+
+/* The lock that this CPU's thread is trying to take. It is about to read the lock itself. */
+bool
+sk_view_spin(struct sk_wait *wait)
+{
+	struct lock_object *lock = sk_wanted_lock(curthread);
+	struct lock_class *class = lock == NULL ? NULL : LOCK_CLASS(lock);
+	uintptr_t word, owner;
+
+	if (class == &lock_class_mtx_sleep) {
+		wait->resource = SK_MUTEX;
+		owner = atomic_load_ptr(&((struct mtx *)lock)->mtx_lock) & ~MTX_FLAGMASK;
+	} else if (class == &lock_class_rw) {
+		wait->resource = SK_RWLOCK;
+		word = atomic_load_ptr(&((struct rwlock *)lock)->rw_lock);
+		owner = (word & RW_LOCK_READ) != 0 ? 0 : RW_OWNER(word);
+	} else if (class == &lock_class_sx) {
+		wait->resource = SK_SX;
+		word = atomic_load_ptr(&((struct sx *)lock)->sx_lock);
+		owner = (word & SX_LOCK_SHARED) != 0 ? 0 : SX_OWNER(word);
+	} else {
+		return (false);
+	}
+	wait->state = SK_BLOCKED;
+	wait->channel = wait->lock = (uintptr_t)lock;
+	if (lock->lo_name != NULL)
+		SK_COPY_NAME(wait->message, lock->lo_name);
+	note_owner(wait, (struct thread *)owner);
+	return (owner != (uintptr_t)curthread);
 }

@@ -2,7 +2,7 @@
 
 pub use crate::shared::*;
 use core::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
-use sample_abi::{FileFlags, Mapping, NameFile};
+use sample_abi::{FileFlags, Mapping, NameFile, Wait};
 use sample_arch::KernelLayout;
 use sample_engine::{Limits, Listing, Offsets, OpenFile, ParkedView, ProcessView, ThreadView};
 
@@ -33,6 +33,7 @@ unsafe extern "C" {
     pub safe fn sk_now() -> u64;
     pub safe fn sk_wall_clock() -> u64;
     pub safe fn sk_tick_ns() -> u64;
+    pub safe fn sk_view_spin(wait: &mut Wait) -> bool;
     pub safe fn sk_own_tid() -> u32;
     pub safe fn sk_own_cpu_ns() -> u64;
     pub safe fn sk_may_read_kernel() -> i32;

@@ -2,10 +2,11 @@
 
 use crate::ffi;
 use core::{alloc::Layout, cell::Cell, ptr::NonNull};
-use sample_abi::CpuMode;
+use sample_abi::{CpuMode, Wait};
 use sample_arch::{KernelLayout, KernelMemory, PAGE_BYTES, Span};
 use sample_arch_native::Native;
 use sample_engine::{Heap, Interrupted, Machine, ThreadView};
+use zerocopy::FromZeros;
 
 /// What malloc(9) aligns to.
 const MALLOC_ALIGNMENT: usize = 16;
@@ -166,6 +167,13 @@ impl Interrupted for Current<'_> {
 
     fn mode(&self) -> CpuMode {
         self.seen.mode
+    }
+
+    #[inline]
+    fn spin(&self) -> Option<Wait> {
+        self.seen.is_contending.then_some(())?;
+        let mut wait = Wait::new_zeroed();
+        ffi::sk_view_spin(&mut wait).then_some(wait)
     }
 
     fn is_sweeper(&self) -> bool {

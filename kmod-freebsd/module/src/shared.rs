@@ -60,6 +60,7 @@ pub struct Interrupted {
     pub cpu: u32,
     pub mode: CpuMode,
     pub is_sweeper: bool,
+    pub is_contending: bool,
 }
 
 #[repr(C)]

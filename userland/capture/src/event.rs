@@ -158,6 +158,8 @@ pub struct Running<'a> {
     pub mode: CpuMode,
     /// How long after its deadline the timer fired, where the system tells.
     pub lateness_ns: Option<u32>,
+    /// The kernel's lock that it spins on, where the system tells.
+    pub spin: Option<&'a Wait>,
 }
 
 /// A thread that is not on a CPU.

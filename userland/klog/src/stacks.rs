@@ -76,6 +76,7 @@ impl StackCollector {
                     cpu: 0,
                     mode,
                     lateness_ns,
+                    spin: None,
                 });
             }
         } else {

@@ -83,6 +83,8 @@ pub struct Sample {
     pub mode: CpuMode,
     /// How long after its deadline the timer fired, where the system tells.
     pub lateness_ns: Option<u32>,
+    /// The kernel's lock that it spins on, where the system tells.
+    pub spin: Option<WaitId>,
 }
 
 /// A thread off CPU, with one stack and one wait. It counts once in each of its rounds.

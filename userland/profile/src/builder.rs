@@ -3,7 +3,7 @@
 use crate::{
     Counts, Frame, FrameId, Image, ImageId, Location, LocationId, MAX_DEPTH, MAX_MAPPINGS, Mapping,
     NameId, Piece, Process, ProcessId, Profile, Run, Sample, Span, Stack, StackId, Thread,
-    ThreadId, TimerCounts, Truncation, Wait, Waker, chains::RecentChains, import::Importer,
+    ThreadId, TimerCounts, Truncation, Wait, WaitId, Waker, chains::RecentChains, import::Importer,
     piece::Progress, tables::Tables,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -98,6 +98,11 @@ impl Builder {
     /// The id of a location at an address.
     pub fn frame(&mut self, address: u64, location: LocationId) -> FrameId {
         self.tables.frame(Frame { address, location })
+    }
+
+    /// The id of a wait.
+    pub fn wait(&mut self, wait: &Wait) -> WaitId {
+        self.tables.wait(wait)
     }
 
     /// The id of a stack. Both halves run innermost first, and either may be empty.

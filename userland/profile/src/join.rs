@@ -106,7 +106,8 @@ impl Joined {
         for sample in samples {
             let thread = threads[sample.thread.index()];
             let stack = importer.stack(sample.stack);
-            importer.to.profile.samples.push(Sample { thread, stack, ..*sample });
+            let spin = sample.spin.map(|wait| importer.wait(wait));
+            importer.to.profile.samples.push(Sample { thread, stack, spin, ..*sample });
         }
         let earlier = importer.to.profile.spans.len();
         for span in spans {

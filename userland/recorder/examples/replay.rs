@@ -99,6 +99,13 @@ fn feed(recorder: &mut Recorder, kept: &[Kept], count: usize) {
             user: User::State(state),
         };
         let (mode, lateness_ns) = (CpuMode::User, Some(5000));
-        recorder.event(Event::Running(&Running { snapshot, probe: 0, cpu: 0, mode, lateness_ns }));
+        recorder.event(Event::Running(&Running {
+            snapshot,
+            probe: 0,
+            cpu: 0,
+            mode,
+            lateness_ns,
+            spin: None,
+        }));
     }
 }

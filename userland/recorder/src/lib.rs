@@ -23,7 +23,7 @@
 //!     kernel_truncated: false,
 //!     user: User::None,
 //! };
-//! let running = Running { snapshot, probe: 0, cpu: 0, mode: CpuMode::Idle, lateness_ns: None };
+//! let running = Running { snapshot, probe: 0, cpu: 0, mode: CpuMode::Idle, lateness_ns: None, spin: None };
 //! recorder.event(Event::Running(&running));
 //! recorder.finish();
 //!

@@ -103,7 +103,9 @@ impl Recorder {
                     all.add(ns);
                 }
                 let (time_ns, cpu, mode) = (running.snapshot.time, running.cpu, running.mode);
+                let spin = running.spin.map(|wait| self.builder().wait(wait));
                 self.builder().sample(Sample {
+                    spin,
                     time_ns,
                     thread,
                     stack,

@@ -49,7 +49,7 @@ fn structures() -> Vec<(&'static str, usize, Vec<Member>)> {
         sk_limits = Limits { max_hz max_probes max_threads ring_kb }
         sk_thread_record = Thread { time born pid tid map_version code_object flags name }
         sk_thread = ThreadView { record kernel_stack user_frame user_end main_stack tables }
-        sk_interrupted = Interrupted { thread trap_frame direct_map cpu mode is_sweeper }
+        sk_interrupted = Interrupted { thread trap_frame direct_map cpu mode is_sweeper is_contending }
         sk_fired = Fired { next took_ns call_sweeper }
         sk_wait = Wait {
             channel waited_ns lock detail owner_pid owner_tid state resource flags owner_name

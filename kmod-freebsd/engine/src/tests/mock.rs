@@ -121,6 +121,9 @@ impl Interrupted for Seen {
     fn mode(&self) -> CpuMode {
         CpuMode::SYSTEM
     }
+    fn spin(&self) -> Option<abi::Wait> {
+        None
+    }
     fn is_sweeper(&self) -> bool {
         false
     }

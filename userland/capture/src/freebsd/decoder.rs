@@ -281,10 +281,15 @@ impl<L: Lookups> Decoder<L> {
             _ => CpuMode::System,
         };
         let lateness_ns = Some(lateness_ns.try_into().unwrap_or(u32::MAX));
+        let spin =
+            record.section(SectionKind::SPIN).and_then(|it| abi::Wait::read_from_prefix(it).ok());
+        let spin = spin.map(|(wait, _)| abi::Waiting { thread, first_round: 0, wait });
+        let spin = spin.map(|waiting| self.owners().wait(&waiting, record).0);
+        let spin = spin.as_ref();
         let program = self.processes.program_of(&thread);
         program.announce(sink);
         with_snapshot(&thread, record, program, &mut self.kernel_frames, |snapshot| {
-            sink(Event::Running(&Running { snapshot, probe, cpu, mode, lateness_ns }));
+            sink(Event::Running(&Running { snapshot, probe, cpu, mode, lateness_ns, spin }));
         });
         Ok(())
     }

@@ -73,7 +73,14 @@ impl Output {
             Self::ProcessGone(key) => sink(Event::ProcessGone(key)),
             Self::KernelImage(ref image) => sink(Event::KernelImage(image)),
             Self::Running { ref sight, probe, cpu, mode } => sight.lend(kernel_depth, |snapshot| {
-                sink(Event::Running(&Running { snapshot, probe, cpu, mode, lateness_ns: None }));
+                sink(Event::Running(&Running {
+                    snapshot,
+                    probe,
+                    cpu,
+                    mode,
+                    lateness_ns: None,
+                    spin: None,
+                }));
             }),
             Self::Waiting { ref sight, first_round, ref wait, waited_ns } => {
                 sight.lend(kernel_depth, |snapshot| {

@@ -177,7 +177,9 @@ impl Draft {
         for wait in &piece.waits {
             waits.add(wait.clone())?;
         }
-        for [time_ns, thread, stack, probe, cpu, mode, lateness] in piece.tables.rows(&SAMPLES) {
+        for [time_ns, thread, stack, probe, cpu, mode, lateness, spin] in
+            piece.tables.rows(&SAMPLES)
+        {
             samples.push(Sample {
                 time_ns,
                 thread: threads.id(thread)?,
@@ -186,6 +188,7 @@ impl Draft {
                 cpu: narrow(cpu)?,
                 mode: piece.case(mode, CpuMode::ALL, CpuMode::name)?.unwrap_or(CpuMode::User),
                 lateness_ns: lateness.checked_sub(1).map(narrow).transpose()?,
+                spin: waits.optional_id(spin)?,
             });
         }
         for row in piece.tables.rows(&SPANS) {

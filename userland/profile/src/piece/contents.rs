@@ -122,7 +122,7 @@ pub(super) const MAPPINGS: Layout<5> = Layout(
 pub(super) const THREADS: Layout<4> =
     Layout("threads", [("row", Delta), ("process", Delta), ("tid", Delta), ("name", Row)]);
 /// `lateness` is one more than it was, or 0 if it is not known.
-pub(super) const SAMPLES: Layout<7> = Layout(
+pub(super) const SAMPLES: Layout<8> = Layout(
     "samples",
     [
         ("time", Delta),
@@ -132,6 +132,7 @@ pub(super) const SAMPLES: Layout<7> = Layout(
         ("cpu", Plain),
         ("mode", Plain),
         ("lateness", Plain),
+        ("spin", Row),
     ],
 );
 /// `rounds` is one more than the wait's, or 0 if it is open. It replaces the thread's open wait.

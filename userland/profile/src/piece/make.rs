@@ -88,7 +88,16 @@ impl Progress {
             }
             let (thread, stack) = (it.thread.number(), it.stack.number());
             let lateness = it.lateness_ns.map_or(0, |ns| u64::from(ns) + 1);
-            [it.time_ns, thread, stack, it.probe.into(), it.cpu.into(), *mode, lateness]
+            [
+                it.time_ns,
+                thread,
+                stack,
+                it.probe.into(),
+                it.cpu.into(),
+                *mode,
+                lateness,
+                number(it.spin),
+            ]
         });
         piece.tables.put(&SAMPLES, samples);
         let ended =

@@ -61,6 +61,7 @@ fn run(first_second_ends: impl FnOnce(&mut Builder)) -> Builder {
             cpu: u32::from(index / 4),
             mode: MODES[usize::from(index % 4)],
             lateness_ns: u32::from(index).checked_sub(1),
+            spin: None,
         });
     }
     let stack = b.stack(&user[78..], None, &[], false);

@@ -47,6 +47,7 @@ fn add_many_samples(builder: &mut Builder) {
             cpu: 0,
             mode,
             lateness_ns: None,
+            spin: None,
         });
     }
 }

@@ -184,6 +184,7 @@ pub fn play(builder: &mut Builder, step: &Step) {
                 cpu: who.tid,
                 mode,
                 lateness_ns,
+                spin: None,
             });
         }
         Step::Wait { who, stack: frames, wait, waited_ns } => {

@@ -67,7 +67,16 @@ fn churn(seconds: u64, mut after_each: impl FnMut(&mut Stream)) -> Vec<u8> {
         let (thread, stack) =
             (builder.thread(second, 2, b"brief"), builder.stack(&frames, None, &[], false));
         let (time_ns, mode, lateness_ns) = (second * SECOND - 1, CpuMode::User, None);
-        builder.sample(Sample { time_ns, thread, stack, probe: 0, cpu: 0, mode, lateness_ns });
+        builder.sample(Sample {
+            time_ns,
+            thread,
+            stack,
+            probe: 0,
+            cpu: 0,
+            mode,
+            lateness_ns,
+            spin: None,
+        });
         builder.process_gone(second);
         script::play(builder, &Step::Beat { rounds: 100, lost: 1, cuts: false });
         after_each(&mut stream);

@@ -109,6 +109,7 @@ impl Run {
             cpu: 0,
             mode,
             lateness_ns,
+            spin: None,
         }));
     }
 

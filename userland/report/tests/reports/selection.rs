@@ -67,6 +67,7 @@ fn only_one_probe_counts_at_a_time() {
                 cpu: 0,
                 mode: CpuMode::User,
                 lateness_ns,
+                spin: None,
             });
         }
     }

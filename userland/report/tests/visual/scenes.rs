@@ -65,7 +65,16 @@ impl Scene {
     pub fn run(&mut self, thread: ThreadId, stack: StackId, slots: Range<u64>, mode: CpuMode) {
         let cpu = u32::from(mode == CpuMode::Idle);
         for time_ns in slots.map(|slot| slot * self.sample_ns + self.sample_ns / 3) {
-            let sample = Sample { time_ns, thread, stack, probe: 0, cpu, mode, lateness_ns: None };
+            let sample = Sample {
+                time_ns,
+                thread,
+                stack,
+                probe: 0,
+                cpu,
+                mode,
+                lateness_ns: None,
+                spin: None,
+            };
             self.builder.sample(sample);
         }
     }

@@ -1,7 +1,7 @@
 //! Who holds the kernel lock that a thread waits for.
 
 use super::{in_test_module, sampled, sysctl, wait_for_message};
-use sample_vm_tests::{Case, Program, Recording, Stacks, fixture, wait_until};
+use sample_vm_tests::{Case, Program, Recording, Stacks, fixture, require, wait_until};
 use std::{process::Command, time::Duration};
 
 fn holding(case: &Case, action: &str) -> Program {
@@ -45,6 +45,26 @@ fn check_owner(action: &str, resource: &str, message: &str) {
 #[test]
 fn a_kernel_mutex_names_its_holder() {
     check_owner("mutex=1", "mutex", "test mu");
+}
+
+#[test]
+fn a_thread_that_spins_on_a_kernel_mutex_is_explained_by_what_its_holder_does() {
+    let case = Case::alone();
+    require!(sysctl(&case, "hw.ncpu") > 1, "two CPUs");
+    let (spinner, holder);
+    holder = holding(&case, "mutex=1");
+    spinner = in_test_module(&case, "mutex=2");
+    spinner.spin_for_ms(500);
+    let report = case.record(&["-n", "200", "-p", &holder.pid(), "-p", &spinner.pid()]).json();
+    let waits = report.rest["waits"].as_array().expect("a list");
+    let of_mutex = || waits.iter().filter(|wait| wait["object"]["kind"] == "mutex");
+    let is_holding = |cause: &&serde_json::Value| {
+        cause["pid"] == holder.id() && cause["stack"].to_string().contains("hold_awake")
+    };
+    let causes = of_mutex().flat_map(|wait| wait["causes"].as_array().expect("a list"));
+    let explained: u64 = causes.filter(is_holding).filter_map(|cause| cause["ns"].as_u64()).sum();
+    let seen = report.stacks().count(|stack| stack.pid == spinner.id()) * report.interval_ns;
+    assert!(explained > seen / 2, "{explained} of {seen} ns: {waits:?}");
 }
 
 #[test]

@@ -192,6 +192,7 @@ impl<'b> Rows<'b> {
             cpu: input.number()?,
             mode: input.case(&MODES)?,
             lateness_ns: input.number::<u64>()?.checked_sub(1).map(narrow).transpose()?,
+            spin: None,
         })
     }
 
