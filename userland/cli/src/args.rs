@@ -71,11 +71,11 @@ impl Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Sample into a capture file, to report on later or elsewhere
+    /// Sample into a capture file or a store, to report on later or elsewhere
     Record(record::Args),
-    /// Turn a capture file into a report
+    /// Turn a capture file, or a time in a store, into a report
     Report(report::Args),
-    /// Show what grew and what shrank between two capture files
+    /// Show what grew and what shrank between two recordings
     Diff(diff::Args),
     /// Find and decode the stack traces in a kernel log
     Klog(klog::Args),

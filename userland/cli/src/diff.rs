@@ -2,7 +2,7 @@
 
 use crate::{
     exit::usage,
-    output,
+    input, output,
     report::{self, Filters},
 };
 use clap::{ValueEnum, ValueHint};
@@ -15,17 +15,18 @@ command that ran to its end.
 
 Examples:
   sample diff old.sample new.sample --state running
-  sample diff old.sample new.sample --process postgres -o change.svg";
+  sample diff old.sample new.sample --process postgres -o change.svg
+  sample diff /var/db/sample@02:10..02:20 /var/db/sample@03:10..03:20";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The capture file to compare against
-    #[arg(value_hint = ValueHint::FilePath)]
+    /// The capture file or store to compare against; PATH@FROM..TO is a part of it
+    #[arg(value_hint = ValueHint::AnyPath)]
     before: PathBuf,
 
-    /// The capture file whose changes are shown
-    #[arg(value_hint = ValueHint::FilePath)]
+    /// The capture file or store whose changes are shown
+    #[arg(value_hint = ValueHint::AnyPath)]
     after: PathBuf,
 
     /// The kind of report [default: by the extension of -o, else text]
@@ -50,7 +51,7 @@ enum FormatName {
     Svg,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(mut args: Args) -> anyhow::Result<()> {
     let named = |extension| output::has_extension(args.output.as_deref(), extension);
     let format = match args.format {
         Some(format) => format,
@@ -63,16 +64,20 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             FormatName::Text
         }
     };
+    let period = args.filters.take_period();
     let mut filter = args.filters.filter()?;
     filter.probe = args.probe;
     let inputs = [args.before.clone(), args.after.clone()];
     let destination = output::claim_for_report(args.output.as_deref(), &inputs)?;
-    let profiles = [report::load(&args.before, &filter)?, report::load(&args.after, &filter)?];
+    let load = |path| input::load(path, &period, &filter);
+    let sides = [load(&args.before)?, load(&args.after)?];
     let titles = [&args.before, &args.after].map(|path| path.display().to_string());
-    let select =
-        |side: usize| report::select(&profiles[side], &filter, &format!("{}: ", titles[side]));
+    let select = |side: usize| {
+        report::select(&sides[side].0, &sides[side].1, &format!("{}: ", titles[side]))
+    };
     let comparison = Comparison::new((&titles[0], &select(0)?), (&titles[1], &select(1)?));
-    let is_private = profiles.iter().any(sample_session::holds_kernel_addresses);
+    let is_private =
+        sides.iter().any(|(profile, _)| sample_session::holds_kernel_addresses(profile));
     output::write(&destination, is_private, |out| match format {
         FormatName::Text => comparison.write_text(out),
         FormatName::Svg => comparison.write_svg(out),

@@ -11,6 +11,7 @@
 mod args;
 mod diff;
 mod exit;
+mod input;
 mod klog;
 mod live;
 mod logging;
@@ -19,6 +20,8 @@ mod probes;
 mod record;
 mod report;
 mod run;
+mod store;
+mod when;
 
 use args::{Cli, Command};
 use clap::CommandFactory;

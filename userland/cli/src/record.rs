@@ -1,7 +1,7 @@
-//! `sample record`: a run into a capture file, whole or as its last window.
+//! `sample record`: a run into a capture file, whole or as its last window, or into a store.
 
-use crate::{exit::usage, output, report, run};
-use clap::ValueHint;
+use crate::{exit::usage, output, report, run, store};
+use clap::{ArgGroup, ValueHint};
 use sample_profile::Profile;
 use sample_recorder::{Cutting, Naming};
 use sample_session::{CaptureFile, Windows};
@@ -18,14 +18,17 @@ Without -n, --duration or a command, it records until SIGINT or SIGTERM.
 Examples:
   sample record -o build.sample -- make -j8
   sample record -o hot.sample --probe profile-997 -n 1000 postgres
-  sample record -o stall.sample --last 30s --stall 5";
+  sample record -o stall.sample --last 30s --stall 5
+  sample record --dir /var/db/sample --keep 7d --stall 5";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
+#[command(group = ArgGroup::new("destination").args(["output", "dir"]).required(true))]
+#[command(group = ArgGroup::new("past").args(["last", "dir"]))]
 pub struct Args {
     /// The capture file to write, or - for standard output
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
-    output: PathBuf,
+    output: Option<PathBuf>,
 
     #[command(flatten)]
     run: run::Options,
@@ -34,20 +37,26 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = run::seconds)]
     last: Option<Duration>,
 
-    /// With --last, also write when a thread has been in an uninterruptible wait this long
-    #[arg(long, value_name = "SECONDS", requires = "last", value_parser = run::seconds)]
+    /// Write the window, or mark the store, when a deadlock or an uninterruptible wait is this old
+    #[arg(long, value_name = "SECONDS", requires = "past", value_parser = run::seconds)]
     stall: Option<Duration>,
 
     /// With --last, keep this many window files, and remove older ones
     #[arg(long, value_name = "N", requires = "last", default_value = "100", value_parser = run::count)]
     windows: u64,
+
+    #[command(flatten, next_help_heading = "Store")]
+    store: store::Options,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.store.dir.is_some() {
+        return store::record(args.store, args.run, args.stall);
+    }
     let mut plan = args.run.plan(None)?;
     (plan.settings.naming, plan.settings.name_early) = (Naming::Lines, true);
     args.check_output()?;
-    let destination = output::claim(Some(&args.output), &args.run.inputs())?;
+    let destination = output::claim(args.output.as_deref(), &args.run.inputs())?;
     let Some(length) = args.last else {
         let conclude = |file: CaptureFile, totals| file.finish().map(|()| warn_of_losses(&totals));
         return run::sample(&args.run, plan, || CaptureFile::create(destination), conclude);
@@ -59,7 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 impl Args {
     fn check_output(&self) -> anyhow::Result<()> {
-        Err(usage(match output::file(Some(&self.output)) {
+        Err(usage(match output::file(self.output.as_deref()) {
             Some(path) if report::is_name_of_report(path) => format!(
                 "record writes a capture file, and {0} is the name of a report; name it .sample, \
                  or leave out `record`: sample -o {0}",

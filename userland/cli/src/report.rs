@@ -2,9 +2,10 @@
 
 use crate::{
     exit::usage,
+    input,
     output::{self, has_extension},
+    when::{Period, When},
 };
-use anyhow::Context;
 use clap::{ValueEnum, ValueHint};
 use sample_profile::Profile;
 use sample_report::{Filter, Format, Selection, States, TextOptions};
@@ -20,13 +21,14 @@ Examples:
   sample report build.sample -o build.html
   sample report build.sample --state running --by-function --invert --min-percent 2
   sample report hang.sample --process postgres --from 12 --to 15 --merge-threads
+  sample report /var/db/sample --from 03:10 --to 03:20 --format summary
   sample report hot.sample --probe profile-997 --format pprof -o hot.pb.gz";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The capture file, or - for standard input
-    #[arg(value_hint = ValueHint::FilePath)]
+    /// The capture file, a store's folder, or - for standard input
+    #[arg(value_hint = ValueHint::AnyPath)]
     file: PathBuf,
 
     /// Count this probe's samples [default: the first]
@@ -101,13 +103,13 @@ pub struct Filters {
     #[arg(long, value_name = "ID|NAME")]
     jail: Vec<String>,
 
-    /// Leave out what came before this time in the run, such as 1.5 or 200ms
-    #[arg(long, value_name = "SECONDS", value_parser = moment)]
-    from: Option<u64>,
+    /// Leave out what came before this: an offset such as 1.5, or 03:10, a date and time, "10m ago"
+    #[arg(long, value_name = "WHEN")]
+    from: Option<When>,
 
-    /// Leave out what came after this time in the run
-    #[arg(long, value_name = "SECONDS", value_parser = moment)]
-    to: Option<u64>,
+    /// Leave out what came after this
+    #[arg(long, value_name = "WHEN")]
+    to: Option<When>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -141,10 +143,12 @@ const FORMATS: &[(FormatName, Format, &[&str])] = &[
     (FormatName::Json, Format::Json, &[".json"]),
 ];
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(mut args: Args) -> anyhow::Result<()> {
+    let period = args.options.filters.take_period();
     let mut report = args.options.prepare(std::slice::from_ref(&args.file))?;
     report.filter.probe = args.probe;
-    let profile = load(&args.file, &report.filter)?;
+    let (profile, filter) = input::load(&args.file, &period, &report.filter)?;
+    report.filter = filter;
     report.write(&profile, true)
 }
 
@@ -255,12 +259,17 @@ impl Prepared {
 }
 
 impl Filters {
+    /// Takes out `--from` and `--to`, whose meaning depends on the input.
+    pub fn take_period(&mut self) -> Period {
+        Period { from: self.from.take(), to: self.to.take() }
+    }
+
     pub fn filter(&self) -> anyhow::Result<Filter> {
-        if self.to.is_some_and(|to| to <= self.from.unwrap_or(0)) {
-            return Err(usage(
-                "--to must be later than --from; both count from the start of the run",
-            ));
+        let period = Period { from: self.from.clone(), to: self.to.clone() };
+        if !period.is_relative() {
+            return Err(usage("here --from and --to count from the start of the run, such as 1.5"));
         }
+        let [from_ns, to_ns] = period.resolve(0..0).map_err(usage)?;
         let state = match self.state {
             StateName::All => States::All,
             StateName::Running => States::Running,
@@ -271,26 +280,11 @@ impl Filters {
             processes: self.process.clone(),
             threads: self.thread.clone(),
             jails: self.jail.clone(),
-            from_ns: self.from,
-            to_ns: self.to,
+            from_ns,
+            to_ns,
             ..Filter::default()
         })
     }
-}
-
-/// Reads a capture file, or the part of it that `filter` needs.
-pub fn load(path: &Path, filter: &Filter) -> anyhow::Result<Profile> {
-    if path.as_os_str() == "-" {
-        return sample_profile::read(io::stdin().lock()).context("cannot read standard input");
-    }
-    if let Some(partial) = sample_session::unfinished_beside(path) {
-        log::warn!(
-            "{} is a newer recording, which was cut short or is still going; report that to see it",
-            partial.display()
-        );
-    }
-    let time_ns = filter.from_ns.unwrap_or(0)..filter.to_ns.unwrap_or(u64::MAX);
-    sample_profile::open(path, time_ns).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Applies a filter, and logs what the reader must know in any format, after `prefix`.
@@ -331,14 +325,6 @@ fn explain_emptiness(profile: &Profile, is_all_empty: bool, prefix: &str) {
         "{prefix}no samples match the filters, so the report is empty; \
          the run covers {from:.3} s to {to:.3} s"
     );
-}
-
-/// A time since the run began, in nanoseconds.
-fn moment(text: &str) -> Result<u64, String> {
-    if text.trim_end_matches(char::is_alphabetic).parse() == Ok(0.0) {
-        return Ok(0);
-    }
-    Ok(u64::try_from(crate::run::seconds(text)?.as_nanos()).unwrap_or(u64::MAX))
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {

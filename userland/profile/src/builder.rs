@@ -268,6 +268,13 @@ impl Builder {
         self.tables.profile
     }
 
+    /// A copy of [`Self::profile`] in which the open waits have ended.
+    pub fn look(&self) -> Profile {
+        let mut profile = self.profile().clone();
+        profile.close(self.open.values().copied());
+        profile
+    }
+
     /// The number of the segment, from 0.
     pub fn segment(&self) -> u32 {
         self.segment

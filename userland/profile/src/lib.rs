@@ -42,6 +42,7 @@ mod join;
 mod piece;
 mod profile;
 mod run;
+mod stitch;
 mod table;
 mod tables;
 
@@ -51,7 +52,8 @@ pub use code::*;
 pub use file::*;
 pub use join::Joiner;
 pub use piece::{Assembler, Namings, Piece};
-pub use profile::Profile;
+pub use profile::{Gap, Profile};
 pub use run::*;
 pub use sample_vocabulary::*;
+pub use stitch::stitch;
 pub use table::*;

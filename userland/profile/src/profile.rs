@@ -50,10 +50,25 @@ pub struct Profile {
     pub counts: Counts,
     /// Lines that the reader of a report should see.
     pub notices: Vec<String>,
+    /// Where time is left out, in a profile that is [stitched](crate::stitch). No file holds these.
+    pub gaps: Vec<Gap>,
     /// Whether the run went on until its command had ended by itself.
     pub command_ended: bool,
     /// Whether the file ended before the recording did.
     pub cut_short: bool,
+}
+
+/// A moment of a profile at which the machine's clock leaps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    /// The profile's time.
+    pub at_ns: u64,
+    /// The clock just before, in nanoseconds since the Unix epoch.
+    pub from_unix_ns: u64,
+    /// The clock just after.
+    pub to_unix_ns: u64,
+    /// Whether the clock was set, or the machine slept, rather than the recording having stopped.
+    pub is_clock_change: bool,
 }
 
 /// How far a profile reaches.
@@ -130,6 +145,19 @@ impl Profile {
         if !self.notices.iter().any(|known| known == line) {
             self.notices.push(line.to_owned());
         }
+    }
+
+    /// Leaves out the samples and the waits outside `rounds`. The counts stay as they are.
+    pub fn clip(&mut self, rounds: Range<u64>) {
+        let within = |own: &Range<u64>, limit: Range<u64>| {
+            let start = own.start.max(limit.start).min(own.end);
+            start..own.end.min(limit.end).max(start)
+        };
+        let time = |round: u64| round.saturating_mul(self.run.interval_ns);
+        self.time_ns = within(&self.time_ns, time(rounds.start)..time(rounds.end));
+        self.rounds = within(&self.rounds, rounds);
+        self.samples.retain(|sample| self.time_ns.contains(&sample.time_ns));
+        self.close(std::iter::empty());
     }
 
     pub(crate) fn checkpoint(&self) -> Checkpoint {

@@ -20,6 +20,8 @@ pub struct Run {
     pub cpus: Vec<u32>,
     /// When the run began, in nanoseconds since the Unix epoch.
     pub started_unix_ns: u64,
+    /// In a store, how far the machine's clock had been set since then, as of this segment.
+    pub clock_shift_ns: i64,
     /// The length of a round. Round `n` begins at `n` times this.
     pub interval_ns: u64,
     /// The probes, in the order given. With none, running threads are sampled once in each round.
@@ -42,6 +44,11 @@ impl Run {
     /// A run with rounds of `interval_ns` and no probes.
     pub fn new(interval_ns: u64) -> Self {
         Self { interval_ns, ..Self::default() }
+    }
+
+    /// What the machine's clock showed at a time of the run, in nanoseconds since the Unix epoch.
+    pub fn unix_ns(&self, time_ns: u64) -> u64 {
+        self.started_unix_ns.saturating_add(time_ns).saturating_add_signed(self.clock_shift_ns)
     }
 
     /// The number of timers that sample running threads: one for each probe, and at least one.

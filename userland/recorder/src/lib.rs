@@ -44,12 +44,10 @@ mod outlet;
 mod rates;
 mod recorder;
 mod settings;
-mod stalls;
 mod user;
 
 pub use naming::NamingProgress;
 pub use outlet::Pieces;
 pub use rates::Rate;
-pub use recorder::Recorder;
+pub use recorder::{RUN_ENDED, Recorder};
 pub use settings::{Cutting, Naming, Settings};
-pub use stalls::Stalls;

@@ -20,6 +20,9 @@ use sample_symbols::Detail;
 use sample_unwind::{Thread, Unwinder};
 use std::{io, sync::mpsc, time::UNIX_EPOCH};
 
+/// The reason of a run's last cut.
+pub const RUN_ENDED: &str = "the run ended";
+
 /// The segments of a window are half as long as it is, but for this.
 const SHORTEST_SEGMENT_NS: u64 = 5_000_000_000;
 
@@ -52,6 +55,7 @@ impl Recorder {
             machine: system.machine.clone(),
             cpus: system.cpus.clone(),
             started_unix_ns: system.started.duration_since(UNIX_EPOCH).map_or(0, nanoseconds),
+            clock_shift_ns: 0,
             interval_ns: nanoseconds(config.interval),
             probes: config.probes.clone(),
             stack_bytes: config.stack_bytes,
@@ -156,13 +160,13 @@ impl Recorder {
     }
 
     /// Ends the segment, so that its final names are sought now. Its last samples carry `reason`.
-    pub fn cut(&mut self, reason: String) {
-        self.send(true, Some(reason));
+    pub fn cut(&mut self, reason: Option<String>) {
+        self.send(true, reason);
     }
 
     /// Ends the last segment. The naming goes on until the pieces end.
     pub fn finish(mut self) {
-        self.cut("the run ended".into());
+        self.cut(Some(RUN_ENDED.into()));
     }
 
     fn send(&mut self, ends_segment: bool, reason: Option<String>) {

@@ -14,11 +14,14 @@ mod output;
 mod requests;
 mod session;
 mod sinks;
+mod stalls;
 mod targets;
 
 pub use command::Command;
 pub use output::{Destination, StagedFile, holds_kernel_addresses, unfinished_beside};
 pub use requests::Requests;
+pub use sample_recorder::RUN_ENDED;
 pub use session::{Outcome, Plan, Session, Stage};
 pub use sinks::{CaptureFile, FoldedStacks, Sink, WholeRun, Windows};
+pub use stalls::Stalls;
 pub use targets::Targets;

@@ -15,7 +15,7 @@ impl Requests {
         self.stop.store(true, Relaxed);
     }
 
-    /// Asks for the window to be written, if the run keeps one.
+    /// Asks for the window to be written, or for the moment to be marked in a store.
     pub fn write_window(&self) {
         self.window.store(true, Relaxed);
     }

@@ -1,13 +1,16 @@
 //! The loop of a run. Its thread takes events from the source and unwinds them; the naming and
 //! the sink each have another, and it never waits for either.
 
-use crate::{command::Command, requests::Requests, sinks::Sink, targets::Targets};
+use crate::{command::Command, requests::Requests, sinks::Sink, stalls::Stalls, targets::Targets};
 use anyhow::{Context, Result, anyhow, ensure};
 use sample_capture::{Config, Source, Status, Target};
 use sample_profile::Profile;
-use sample_recorder::{Pieces, Recorder, Settings, Stalls};
+use sample_recorder::{Pieces, Recorder, Settings};
 use std::{
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{
+        atomic::{AtomicU32, Ordering::Relaxed},
+        mpsc::{self, RecvTimeoutError},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -16,8 +19,10 @@ use std::{
 const POLL: Duration = Duration::from_millis(50);
 /// How often progress is told, the recorder tidies up, and a sink without pieces gets a turn.
 const UPKEEP: Duration = Duration::from_millis(250);
-/// How often a piece goes to the sink.
+/// How often stalls are sought and, at the usual pace, a piece goes to the sink.
 const BEAT: Duration = Duration::from_secs(1);
+/// Without a window, the least time from one stall that is told of to the next.
+const STALL_PAUSE: Duration = Duration::from_secs(60);
 /// The most that may wait in memory for a sink that is stuck.
 const MAX_BACKLOG: usize = 256 << 20;
 
@@ -30,7 +35,7 @@ pub struct Plan {
     pub targets: Targets,
     /// What to keep.
     pub settings: Settings,
-    /// With a window: have it written when an uninterruptible wait has lasted this long.
+    /// End a segment, with the reason, when an uninterruptible wait or a deadlock has lasted this long.
     pub stall: Option<Duration>,
 }
 
@@ -92,7 +97,7 @@ impl<'a> Session<'a> {
         if let Some(command) = &mut command {
             command.release();
         }
-        let stalls = stall.zip(window).map(|(limit, window)| Stalls::new(limit, window));
+        let stalls = stall.map(|limit| Stalls::new(limit, window.unwrap_or(STALL_PAUSE)));
         let (rounds, keeps_window) = (config.rounds, window.is_some());
         let sampler = Sampler { source, recorder, command, requests, rounds, keeps_window, stalls };
         Ok(Self { sampler, pieces })
@@ -103,13 +108,17 @@ impl<'a> Session<'a> {
     pub fn run(self, sink: &mut dyn Sink, progress: &mut dyn FnMut(Stage)) -> Result<Outcome> {
         let Self { sampler, pieces } = self;
         let naming = sampler.recorder.naming();
+        let (pace, end_wanted) = (sink.pace(), &AtomicU32::new(u32::MAX));
         thread::scope(|scope| {
             // Nothing is sent: the end of the sink's thread wakes the receiver.
             let (alive, sink_ends) = mpsc::channel::<()>();
-            let feed = move || (feed(pieces, sink), drop(alive)).0;
+            let feed = move || (feed(pieces, sink, end_wanted), drop(alive)).0;
             let feeder = thread::Builder::new().name("sink".into()).spawn_scoped(scope, feed);
             let feeder = feeder.context("cannot start a thread")?;
-            let outcome = sampler.run(&|| feeder.is_finished(), progress);
+            let outcome = sampler.run(
+                &SinkState { has_failed: &|| feeder.is_finished(), pace, end_wanted },
+                progress,
+            );
             while sink_ends.recv_timeout(UPKEEP) == Err(RecvTimeoutError::Timeout) {
                 let naming = naming.get().map(|(image, waiting)| Stage::Naming(image, waiting));
                 progress(naming.unwrap_or(Stage::Writing));
@@ -123,8 +132,16 @@ impl<'a> Session<'a> {
     }
 }
 
+/// What the sampler knows of the sink, which is on another thread.
+struct SinkState<'a> {
+    has_failed: &'a dyn Fn() -> bool,
+    pace: u32,
+    /// The number of the segment that it wants ended.
+    end_wanted: &'a AtomicU32,
+}
+
 /// Gives a profile that holds only the notices of the pieces.
-fn feed(mut pieces: Pieces, sink: &mut dyn Sink) -> Result<Profile> {
+fn feed(mut pieces: Pieces, sink: &mut dyn Sink, end_wanted: &AtomicU32) -> Result<Profile> {
     let mut notices = Profile::default();
     loop {
         match pieces.next_within(UPKEEP) {
@@ -136,16 +153,13 @@ fn feed(mut pieces: Pieces, sink: &mut dyn Sink) -> Result<Profile> {
             Err(RecvTimeoutError::Disconnected) => return Ok(notices),
         }
         sink.tick();
+        end_wanted.store(sink.wants_end_of().unwrap_or(u32::MAX), Relaxed);
     }
 }
 
 impl Sampler<'_> {
-    fn run(
-        mut self,
-        sink_has_failed: &dyn Fn() -> bool,
-        progress: &mut dyn FnMut(Stage),
-    ) -> Result<Outcome> {
-        let failure = self.sample(sink_has_failed, progress).err();
+    fn run(mut self, sink: &SinkState<'_>, progress: &mut dyn FnMut(Stage)) -> Result<Outcome> {
+        let failure = self.sample(sink, progress).err();
         let is_cut_off = failure.is_some()
             || self.requests.wants_stop()
             || self.rounds.is_some_and(|all| self.recorder.profile().rounds.end >= all);
@@ -168,30 +182,35 @@ impl Sampler<'_> {
         (totals.time_ns.start, totals.rounds.start) = (0, 0);
         recorder.finish();
         // A failure of ours is no reason to end the command.
-        if let Some(command) = command.filter(|_| failure.is_none() && !sink_has_failed()) {
+        if let Some(command) = command.filter(|_| failure.is_none() && !(sink.has_failed)()) {
             command.end_with_run();
         }
         Ok(Outcome { totals, failure })
     }
 
-    fn sample(
-        &mut self,
-        sink_has_failed: &dyn Fn() -> bool,
-        progress: &mut dyn FnMut(Stage),
-    ) -> Result<()> {
+    fn sample(&mut self, sink: &SinkState<'_>, progress: &mut dyn FnMut(Stage)) -> Result<()> {
         let (mut upkeep, mut beat, mut has_stopped) = (Timer::new(UPKEEP), Timer::new(BEAT), false);
+        let mut beats_to_piece = 0;
         while self.source.poll(POLL, &mut |event| self.recorder.event(event))? == Status::Running {
             if upkeep.is_due() {
                 self.recorder.upkeep();
                 progress(Stage::Sampling(self.recorder.profile().rounds.end, self.rounds));
             }
-            if self.keeps_window && self.requests.take_window_request() {
-                self.recorder.cut("SIGUSR1 came".into());
+            if self.requests.take_window_request() {
+                self.recorder.cut(Some("SIGUSR1 came".into()));
             }
             if beat.is_due() {
-                match self.stalls.as_mut().and_then(|it| it.find(self.recorder.builder())) {
-                    Some(stall) => self.recorder.cut(stall),
-                    None => self.recorder.deliver(),
+                let stall = self.stalls.as_mut().and_then(|it| it.find(self.recorder.builder()));
+                if stall.is_some()
+                    || sink.end_wanted.load(Relaxed) == self.recorder.builder().segment()
+                {
+                    self.recorder.cut(stall);
+                    beats_to_piece = 1;
+                } else if beats_to_piece <= 1 {
+                    self.recorder.deliver();
+                    beats_to_piece = sink.pace;
+                } else {
+                    beats_to_piece -= 1;
                 }
                 ensure!(
                     self.recorder.backlog() <= MAX_BACKLOG,
@@ -201,7 +220,7 @@ impl Sampler<'_> {
             }
             let command_has_ended = self.command.as_mut().is_some_and(|it| it.has_ended());
             if !has_stopped
-                && (command_has_ended || self.requests.wants_stop() || sink_has_failed())
+                && (command_has_ended || self.requests.wants_stop() || (sink.has_failed)())
             {
                 has_stopped = true;
                 self.source.stop()?;

@@ -100,6 +100,11 @@ impl Hangs {
     }
 }
 
+/// The deadlocks alone, oldest first.
+pub fn deadlocks(selection: &Selection<'_>) -> Vec<Deadlock> {
+    deadlocks::find(&History::new(selection)).0
+}
+
 impl Waiter {
     fn new(selection: &Selection<'_>, span: &Span) -> Self {
         let Span { thread, stack, wait, end_round, .. } = *span;

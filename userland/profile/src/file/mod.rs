@@ -11,5 +11,5 @@ mod v1;
 mod writer;
 
 pub use error::{Error, FORMAT_VERSION};
-pub use reader::{open, read, read_pieces, read_run};
+pub use reader::{Follower, open, read, read_pieces, read_run};
 pub use writer::{Writer, write};

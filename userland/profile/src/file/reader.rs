@@ -50,6 +50,49 @@ pub fn read_run(input: impl Read) -> Result<Option<Run>, Error> {
     Ok(piece.map_err(|reason| blocks.damaged(reason))?.run)
 }
 
+/// Reads a file of one segment, which may still be growing. After an error it has all that came
+/// before.
+pub struct Follower {
+    blocks: BlockReader<File>,
+    unpacker: Unpacker,
+    assembler: Assembler,
+    whole: Option<Profile>,
+}
+
+impl Follower {
+    /// Checks the file's header.
+    pub fn new(file: File) -> Result<Self, Error> {
+        let (unpacker, assembler) = Default::default();
+        Ok(Self { blocks: BlockReader::new(file)?, unpacker, assembler, whole: None })
+    }
+
+    /// Reads what the file has gained, and says whether the segment is complete.
+    pub fn catch_up(&mut self) -> Result<bool, Error> {
+        while self.whole.is_none() {
+            let start = SeekFrom::Start(self.blocks.position());
+            let Some(block) = self.blocks.next()? else {
+                self.blocks.seek(start)?;
+                break;
+            };
+            let added = self.unpacker.unpack(&block).and_then(|piece| self.assembler.add(&piece));
+            self.whole = added.map_err(|reason| self.blocks.damaged(reason))?;
+        }
+        Ok(self.whole.is_some())
+    }
+
+    /// The segment's run and its complete rounds so far, once there are any.
+    pub fn reach(&self) -> Option<(&Run, Range<u64>)> {
+        let profile = self.whole.as_ref().or(self.assembler.oldest())?;
+        (!profile.rounds.is_empty()).then(|| (&profile.run, profile.rounds.clone()))
+    }
+
+    /// A copy of the segment so far, if it has a round.
+    pub fn segment(&self) -> Option<Profile> {
+        self.reach()?;
+        self.whole.clone().or_else(|| Some(self.assembler.clone().unfinished().next()?.1))
+    }
+}
+
 /// Reads the contents of blocks, end to end. It lets a fuzzer past the checksums.
 #[doc(hidden)]
 pub fn read_pieces(mut bytes: &[u8]) -> Result<Profile, Error> {

@@ -42,10 +42,19 @@ pub struct Writer<W> {
 impl<W: Write> Writer<W> {
     /// Writes nothing until the first [`Self::append`].
     pub fn new(out: W) -> Self {
+        Self::with(out, Compression::new(LEVEL))
+    }
+
+    /// As [`Self::new`], but it spends more time for fewer bytes.
+    pub fn thorough(out: W) -> Self {
+        Self::with(out, Compression::default())
+    }
+
+    fn with(out: W, compression: Compression) -> Self {
         Self {
             out,
             written: 0,
-            stream: DeflateEncoder::new(Vec::new(), Compression::new(LEVEL)),
+            stream: DeflateEncoder::new(Vec::new(), compression),
             last_segment: None,
             open: BTreeMap::new(),
             index: TimeIndex::default(),

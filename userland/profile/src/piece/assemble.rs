@@ -45,6 +45,11 @@ impl Assembler {
         Ok(piece.is_last.then(|| self.drafts.remove(&piece.segment)).flatten().map(Draft::finish))
     }
 
+    /// The first segment that is not complete, without its open waits.
+    pub(crate) fn oldest(&self) -> Option<&Profile> {
+        self.drafts.values().next().map(|draft| &draft.profile)
+    }
+
     /// The segments that are not complete, as far as they go, with their numbers and in order.
     pub fn unfinished(self) -> impl Iterator<Item = (u32, Profile)> {
         self.drafts.into_iter().map(|(number, draft)| (number, draft.finish()))

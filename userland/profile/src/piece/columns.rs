@@ -86,6 +86,21 @@ impl Columns {
         })
     }
 
+    /// Passes each value of one column through `change`.
+    pub fn change<const N: usize>(
+        &mut self,
+        Layout(table, layout): &Layout<N>,
+        column: &str,
+        change: impl Fn(u64) -> u64,
+    ) {
+        let &(_, coding) = layout.iter().find(|(name, _)| *name == column).expect("a column");
+        let (mut old, mut new) = (0, 0);
+        for stored in self.0.get_mut(*table).and_then(|it| it.get_mut(column)).into_iter().flatten()
+        {
+            *stored = coding.store(change(coding.load(*stored, &mut old)), &mut new);
+        }
+    }
+
     /// How many numbers there are.
     pub fn size(&self) -> usize {
         self.0.values().flat_map(BTreeMap::values).map(Vec::len).sum()

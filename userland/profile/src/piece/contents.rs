@@ -53,6 +53,36 @@ impl Piece {
         self.checkpoint.as_ref().map(|it| (it.time_ns.end, &it.counts))
     }
 
+    /// In a segment's first piece: the run, and when the segment begins in it.
+    pub fn beginning(&self) -> Option<(&Run, u64)> {
+        Some((self.run.as_ref()?, self.checkpoint.as_ref()?.time_ns.start))
+    }
+
+    /// The same piece, with a [`Run::clock_shift_ns`] if it has the run.
+    pub fn with_clock_shift(self, clock_shift_ns: i64) -> Self {
+        Self { run: self.run.map(|run| Run { clock_shift_ns, ..run }), ..self }
+    }
+
+    /// A copy whose moments are multiples of `grain_ns`, and whose lateness has three significant
+    /// bits. The digits that go are noise, which no compression can shrink.
+    pub fn coarsened(&self, grain_ns: u32) -> Self {
+        let grain = i64::from(grain_ns.max(1));
+        let floor = |ns: u64| ns.wrapping_sub(ns.cast_signed().rem_euclid(grain).cast_unsigned());
+        let rough = |ns: u64| ns & u64::MAX << ns.checked_ilog2().unwrap_or(0).saturating_sub(2);
+        let mut piece = self.clone();
+        piece.tables.change(&SAMPLES, "time", floor);
+        piece.tables.change(&SAMPLES, "lateness", rough);
+        piece.tables.change(&SPANS, "since", floor);
+        piece.tables.change(&PROCESSES, "start", floor);
+        piece
+            .tables
+            .change(&PROCESSES, "lasted", |it| it.checked_sub(1).map_or(0, |ns| floor(ns) + 1));
+        if let Some(checkpoint) = &mut piece.checkpoint {
+            checkpoint.time_ns.start = floor(checkpoint.time_ns.start);
+        }
+        piece
+    }
+
     /// The lines for the reader of the report that its segment has gained.
     pub fn notices(&self) -> &[String] {
         &self.notices

@@ -8,7 +8,7 @@ use sample_capture::{
     WaitState,
 };
 use sample_profile::{Profile, Truncation};
-use sample_recorder::{Cutting, Naming, Settings, Stalls};
+use sample_recorder::{Cutting, Naming, Settings};
 use sample_symbols::Files;
 use std::{fs, process::Command, sync::Arc, time::Duration};
 
@@ -137,30 +137,4 @@ fn segments_stay_small_and_named_while_processes_come_and_go() {
         let lasting = leaves.iter().filter(|leaf| *leaf == "lasting hot").count();
         assert_eq!((lasting, leaves.len()), (2999, 11 * 2999));
     }
-}
-
-#[test]
-fn a_stall_is_told_once_and_only_of_a_wait_that_no_signal_ends() {
-    let mut run = Run::new(Settings::default());
-    let mut stalls = Stalls::new(Duration::from_secs(2), Duration::from_secs(3));
-    run.process(1, 7, "db", None);
-    run.process(2, 0, "kernel", None);
-    run.waiting(1, 70, WaitState::Sleeping, true);
-    run.waiting(1, 71, WaitState::Sleeping, false);
-    run.waiting(1, 72, WaitState::Stopped, false);
-    run.waiting(2, 1, WaitState::Sleeping, false);
-    let mut told = Vec::new();
-    for second in 1..=12 {
-        run.pass(SECOND_ROUNDS);
-        if second == 2 {
-            run.waiting(2, 2, WaitState::Blocked, false);
-        }
-        told.extend(stalls.find(run.recorder.builder()));
-    }
-    assert_eq!(run.recorder.profile().time_ns.end, 12 * SECOND_ROUNDS * ROUND_NS);
-    let expected = [
-        r#"thread 71 of "db" (pid 7) has stalled for 3.0 s in "disk""#,
-        r#"thread 2 of "kernel" (pid 0) has stalled for 4.0 s in "disk""#,
-    ];
-    assert_eq!(told, expected);
 }

@@ -49,7 +49,7 @@ impl Run {
     /// Ends the segment, and waits for its names.
     pub fn name_all(&mut self) {
         let wanted = self.recorder.builder().segment() as usize + 1;
-        self.recorder.cut("a test".into());
+        self.recorder.cut(Some("a test".into()));
         while self.segments.len() < wanted {
             self.segments.extend(self.assembler.add(&self.pieces.next().unwrap()).unwrap());
         }

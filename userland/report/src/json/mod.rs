@@ -105,6 +105,12 @@ fn run(selection: &Selection<'_>) -> Value {
             },
         },
         "total": selection.total(),
+        "gaps": Vec::from_iter(profile.gaps.iter().map(|gap| json!({
+            "at_ns": gap.at_ns,
+            "from_unix_ms": gap.from_unix_ns / 1_000_000,
+            "to_unix_ms": gap.to_unix_ns / 1_000_000,
+            "clock_change": gap.is_clock_change,
+        }))),
         "cut_short": profile.cut_short,
         "notices": Vec::from_iter(profile.notices.iter().map(|line| printable(line))),
         "warnings": accounting::warnings(profile),

@@ -10,4 +10,14 @@ pub trait Sink: Send {
 
     /// Is called a few times a second, whether or not pieces come.
     fn tick(&mut self) {}
+
+    /// The seconds from one piece of samples to the next. Fewer pieces take less room.
+    fn pace(&self) -> u32 {
+        1
+    }
+
+    /// The number of a segment that should end now, if it has not.
+    fn wants_end_of(&self) -> Option<u32> {
+        None
+    }
 }

@@ -3,4 +3,5 @@
 mod file;
 mod folded;
 mod run;
+mod stalls;
 mod window;

@@ -1,0 +1,5 @@
+//! Stores, filled with made-up runs.
+
+mod reading;
+mod run;
+mod writing;
