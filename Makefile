@@ -22,6 +22,9 @@ install:
 	mkdir -p "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(KMODDIR)"
 	install -m 555 "$(STAGE)/usr/local/bin/sample" "$(DESTDIR)$(PREFIX)/bin"
 	install -m 444 "$(STAGE)/boot/modules/sample_driver.ko" "$(DESTDIR)$(KMODDIR)"
+	mkdir -p "$(DESTDIR)$(PREFIX)/etc/rc.d"
+	sed "s|/usr/local/|$(PREFIX)/|" "$(STAGE)/usr/local/etc/rc.d/sample" >"$(DESTDIR)$(PREFIX)/etc/rc.d/sample"
+	chmod 555 "$(DESTDIR)$(PREFIX)/etc/rc.d/sample"
 	set -e; for file in $(SHARED); do \
 		mkdir -p "$(DESTDIR)$(PREFIX)/share/$${file%/*}"; \
 		install -m 444 "$(STAGE)/usr/local/share/$$file" "$(DESTDIR)$(PREFIX)/share/$$file"; \
@@ -30,6 +33,7 @@ install:
 
 uninstall:
 	rm -f "$(DESTDIR)$(PREFIX)/bin/sample" "$(DESTDIR)$(KMODDIR)/sample_driver.ko"
+	rm -f "$(DESTDIR)$(PREFIX)/etc/rc.d/sample"
 	for file in $(SHARED); do rm -f "$(DESTDIR)$(PREFIX)/share/$$file"; done
 	test -n "$(DESTDIR)" || kldxref "$(KMODDIR)"
 

@@ -23,6 +23,7 @@ MAKE_ENV+=	${CARGO_ENV}
 
 PLIST_FILES=	${KMODDIR}/sample_driver.ko \
 		bin/sample \
+		etc/rc.d/sample \
 		share/bash-completion/completions/sample \
 		share/fish/vendor_completions.d/sample.fish \
 		share/man/man1/sample.1.gz \

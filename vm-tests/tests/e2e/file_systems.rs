@@ -4,10 +4,10 @@ use crate::mappings::assert_old_or_offsets;
 use sample_vm_tests::{Case, Program, fixture, is_root, measured, require};
 use std::{path::Path, process::Command, time::Instant};
 
-const NEEDS_MOUNTS: &str = "root, and leave to mount file systems";
+pub const NEEDS_MOUNTS: &str = "root, and leave to mount file systems";
 
 /// Whether this test can mount. On Linux its mounts are then seen only by it and its children.
-fn can_mount() -> bool {
+pub fn can_mount() -> bool {
     // SAFETY: the strings are valid, and both calls affect only this thread's view of mounts.
     #[cfg(target_os = "linux")]
     let private = unsafe {
@@ -22,7 +22,7 @@ fn can_mount() -> bool {
 }
 
 /// Unmounts a folder when dropped.
-struct Mount(String);
+pub struct Mount(pub String);
 
 impl Mount {
     /// Shows the folder `source` at `target`.

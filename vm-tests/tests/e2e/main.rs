@@ -16,4 +16,5 @@ mod mappings;
 mod names;
 mod outputs;
 mod probes;
+mod stores;
 mod unwinding;

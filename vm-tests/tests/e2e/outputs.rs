@@ -1,9 +1,12 @@
 //! No recording is lost on its way out, and a slow way out costs no samples.
 
-use sample_vm_tests::{Case, Recording, fixture, json, measured, sample_command, wait_until};
+use sample_vm_tests::{
+    Case, Program, Recording, fixture, json, measured, require, sample_command, wait_until,
+};
 use std::{
     fs::{self, File, OpenOptions},
     io::{Read, Write},
+    net::TcpListener,
     os::unix::fs::OpenOptionsExt,
     path::Path,
     thread::sleep,
@@ -103,4 +106,30 @@ fn a_stall_is_written_promptly_and_costs_no_sweeps() {
     assert_saw_all(&report);
     let first = report_of(&case, &format!("{path}.1"));
     assert!(!first.notices.iter().any(|line| line.contains("before all its names")));
+}
+
+#[test]
+fn slow_naming_costs_no_sweeps_and_shows_its_progress() {
+    let case = Case::alone();
+    let stripped = case.install(&fixture!("chain"), "stripped");
+    require!(case.run("sh", &["-c", "strip --strip-debug stripped"]).status.success(), "strip");
+    let program = case.start(&stripped, &["sleep"]).asleep();
+    // A server of debug files that never answers holds up the naming.
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let path = case.path("run.sample");
+    let mut command = sample_command();
+    command.args(["record", "-o", &path, "-n", "300", "-p", &program.pid()]);
+    command.env("DEBUGINFOD_URLS", format!("http://{}", server.local_addr().unwrap()));
+    command.env("DEBUGINFOD_CACHE_PATH", case.path("cache")).env("DEBUGINFOD_TIMEOUT", "600");
+    let run = Program::spawn(&mut command);
+    // It takes a first segment that has ended for the final names to be sought in mid-run.
+    wait_until("a second is in the file", || fs::metadata(&path).is_ok_and(|it| it.len() > 0));
+    run.signal(libc::SIGUSR1);
+    run.wait_for_stderr("Naming the frames in");
+    let waiting = report_of(&case, &path);
+    assert_eq!((waiting.rounds, waiting.cut_short), (300, true));
+    assert_saw_all(&waiting);
+    drop(server);
+    let report = Recording { path, output: run.finish().succeeds() }.json();
+    report.stacks().assert_all("names", |stack| stack.has(&["inner", "doze"]));
 }

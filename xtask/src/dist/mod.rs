@@ -103,6 +103,8 @@ fn stage(
         &workspace::read(&Cross::new(arch, sets)?.cli(Profile::RELEASE)?)?,
     )?;
 
+    let script = workspace::read(&workspace::root().join("packaging/rc.d/sample"))?;
+    add("usr/local/etc/rc.d/sample", 0o755, &script)?;
     for section in [1, 4] {
         let page = workspace::root().join(format!("man/sample.{section}"));
         let compressed = Command::new("gzip").arg("-9nc").arg(page).bytes()?;
