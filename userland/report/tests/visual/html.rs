@@ -8,7 +8,7 @@ use serde_json::json;
 
 const VIEWS: [&str; 5] = ["summary", "flame", "tree", "inverted", "blocked"];
 
-fn with_report(profile: &Profile, test: impl FnOnce(&mut Browser)) {
+fn with_report(profile: &Profile, test: impl Fn(&mut Browser)) {
     with_page("report.html", &report(profile, &Filter::default(), Format::Html), test);
 }
 
@@ -144,8 +144,9 @@ fn the_flame_graph_zooms_searches_and_follows_the_theme() {
         assert_eq!(flame_pixel(page, 5, 0.4), light[1]);
         assert_ne!(flame_pixel(page, 4, 0.1), light[0]);
 
-        let dark = json!({"features": [{"name": "prefers-color-scheme", "value": "dark"}]});
-        page.call("Emulation.setEmulatedMedia", dark);
+        if !page.driver.prefer_dark() {
+            page.click("#theme");
+        }
         page.settle();
         assert_ne!(flame_pixel(page, 5, 0.4), light[1]);
         page.click("#theme");
@@ -372,13 +373,12 @@ fn a_hot_function_shows_its_hottest_line() {
 #[test]
 fn a_hundred_thousand_stacks_make_a_small_page() {
     with_report(&scenes::large(), |page| {
-        let clock = json!({"timeDomain": "threadTicks"});
-        page.call("Performance.enable", clock);
         let mut figures = Vec::new();
         let mut measure = |name: &str, action: &dyn Fn(&mut Browser)| {
-            let before = cpu_seconds(page);
+            let before = page.driver.cpu_seconds();
             action(page);
-            figures.push(format!("{name} {:.0} ms", (cpu_seconds(page) - before) * 1e3));
+            let seconds = page.driver.cpu_seconds().zip(before).map(|(now, before)| now - before);
+            figures.extend(seconds.map(|seconds| format!("{name} {:.0} ms", seconds * 1e3)));
             let sizes = page.eval("[document.all.length, flame.rows.slice(0, 30).flat().length]");
             assert!(
                 sizes[0].as_u64() < Some(3000) && sizes[1].as_u64() < Some(20_000),
@@ -400,12 +400,8 @@ fn a_hundred_thousand_stacks_make_a_small_page() {
             assert_eq!(page.text("#matched"), "50 samples matched, 0.1%");
         });
         assert!(flame_tooltip(page, 11, 0.5005).starts_with("Calls too narrow"));
-        announce("MEASURED", &format!("CPU time of the page: {}", figures.join(", ")));
+        if !figures.is_empty() {
+            announce("MEASURED", &format!("CPU time of the page: {}", figures.join(", ")));
+        }
     });
-}
-
-fn cpu_seconds(page: &mut Browser) -> f64 {
-    let answer = page.call("Performance.getMetrics", json!({}));
-    let metrics = answer["metrics"].as_array().unwrap();
-    metrics.iter().find(|metric| metric["name"] == "ThreadTime").unwrap()["value"].as_f64().unwrap()
 }
