@@ -1,33 +1,28 @@
-//! What the holder or the peer did while a thread waited for it, summed over the whole run, and
-//! followed on to whatever that one waited for.
+//! What the holder, the peer or the waker did while a thread waited for it, summed over the whole
+//! run, and followed on to whatever that one waited for.
 
 use crate::{
+    descriptors::awaited,
     history::History,
-    kinds::{owned_blocker, resource_of},
-    needs::{Need, Needs},
-    parts::Part,
+    kinds::{is_timer, resource_of},
+    leads::{Lead, Lock, Outside, Relation, lock_of},
+    needs::{Needs, Purpose, is_for_lock},
+    parts::{Effort, Part},
     select::Activity,
     sites::Site,
 };
-use rustc_hash::FxHashMap;
-use sample_profile::{Blocker, Owner, Resource, StackId, ThreadId, WaitId};
+use rustc_hash::{FxHashMap, FxHashSet};
+use sample_profile::{Owner, Span, StackId, ThreadId, WaitId, WaitState, Waker};
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 /// The most owners followed, one behind the other.
 const MAX_DEPTH: usize = 8;
+/// The most fellow waiters that a lock is traced back through, to the thread that held it.
+const MAX_HANDOVERS: usize = 32;
 /// A cause is followed further if it has one part in this many of the time that is explained.
 const FOLLOWED: u64 = 20;
 /// The most samples and waits looked at in all. Past it, causes stay unknown.
 const MAX_WORK: usize = 20_000_000;
-
-/// How a cause stands to the thread that waits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Relation {
-    /// It holds the lock.
-    Holder,
-    /// It is the other end of the pipe, the child, the joined thread, or the pool's sync thread.
-    Peer,
-}
 
 /// One thing that the threads of one program did while they were waited for.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,41 +35,70 @@ pub struct Cause {
     pub causes: Vec<Cause>,
 }
 
+impl Cause {
+    /// The time of all the causes.
+    pub fn total(causes: &[Self]) -> u64 {
+        causes.iter().fold(0, |sum, cause| sum.saturating_add(cause.ns))
+    }
+}
+
 /// What is known of a cause.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Conduct {
     /// The owner was not sampled.
     Unsampled(Owner),
+    Outside(Outside),
     /// It was seen in this function, doing the same in each part. The parts are heaviest first.
-    Seen { site: Site, parts: Vec<Part> },
+    Seen {
+        site: Site,
+        parts: Vec<Part>,
+    },
 }
 
 /// Rounds in which `weight` threads were in a wait.
 #[derive(Clone, Debug)]
 pub(crate) struct Demand {
+    pub stack: StackId,
     pub wait: WaitId,
+    pub waker: Option<Waker>,
     pub rounds: Range<u64>,
     pub weight: f64,
 }
 
-/// What an owner did during a demand.
+/// What a suspect did during a demand.
 struct Sighting {
     part: Part,
-    /// For a wait, its rounds within the demand.
-    rounds: Range<u64>,
+    effort: Effort,
+    /// For a wait, its part within the demand.
+    span: Option<Span>,
 }
 
-/// What the owners did, in the waiters' time.
+type Deed = (Relation, ThreadId, StackId, Activity);
+
+/// What the suspects did, in the waiters' time.
 #[derive(Default)]
-struct Tally<'p> {
-    seen: FxHashMap<(Relation, ThreadId, StackId, Activity), (f64, Vec<Demand>)>,
-    unsampled: FxHashMap<(Relation, &'p Owner), f64>,
+struct Tally {
+    seen: FxHashMap<Deed, (f64, Vec<Demand>)>,
+    unsampled: FxHashMap<(Relation, Owner), f64>,
+    outside: BTreeMap<Outside, f64>,
+    /// Times in which the waker was itself still in the queue for the lock.
+    handed_over: Vec<Demand>,
 }
+
+/// The waits that led to a cause.
+type Trail = Vec<FxHashSet<(StackId, WaitId)>>;
 
 pub(crate) struct Tracer<'a, 'p> {
     history: &'a History<'a, 'p>,
     needs: &'a Needs<'a>,
     work: usize,
+}
+
+impl Demand {
+    pub fn of(span: &Span, weight: f64) -> Self {
+        let Span { stack, wait, waker, first_round, end_round, .. } = *span;
+        Self { stack, wait, waker, rounds: first_round..end_round, weight }
+    }
 }
 
 impl<'a, 'p> Tracer<'a, 'p> {
@@ -84,119 +108,170 @@ impl<'a, 'p> Tracer<'a, 'p> {
 
     /// The causes of some waits, heaviest first. Their times add up to no more than the waits'.
     pub fn explain(&mut self, demands: &[Demand]) -> Vec<Cause> {
-        self.follow(demands, &mut Vec::new(), 0)
+        self.follow(demands, &mut Trail::new(), 0)
     }
 
-    /// `behind` is the blockers that led here, and `least_ns` the least that is worth following.
-    fn follow(
-        &mut self,
-        demands: &[Demand],
-        behind: &mut Vec<Vec<&'p Blocker>>,
-        least_ns: u64,
-    ) -> Vec<Cause> {
-        let profile = self.history.selection.profile;
-        let mut by_blocker = FxHashMap::<&Blocker, Vec<&Demand>>::default();
-        for demand in demands {
-            if let Some(blocker) = owned_blocker(&profile.waits[demand.wait]) {
-                by_blocker.entry(blocker).or_default().push(demand);
-            }
-        }
-        by_blocker.retain(|blocker, _| !behind.iter().any(|level| level.contains(blocker)));
+    /// What some processes did, each in its rounds.
+    pub fn observe(&mut self, stretches: impl Iterator<Item = (u32, Range<u64>)>) -> Vec<Cause> {
         let mut tally = Tally::default();
-        for (blocker, demands) in &by_blocker {
-            for (rounds, weight) in flatten(demands) {
-                self.weigh(blocker, rounds, weight, &mut tally);
+        for (pid, rounds) in stretches {
+            let (relation, suspects) = (Relation::Peer, vec![Owner { pid, ..Owner::default() }]);
+            self.weigh(
+                &Lead::Suspects { relation, suspects, lock: None },
+                None,
+                (rounds, 1.0),
+                &mut tally,
+            );
+        }
+        self.conclude(tally, &mut Trail::new(), 0)
+    }
+
+    fn follow(&mut self, demands: &[Demand], trail: &mut Trail, least_ns: u64) -> Vec<Cause> {
+        let is_new = |it: &&Demand| !trail.iter().any(|level| level.contains(&(it.stack, it.wait)));
+        let mut tally = Tally {
+            handed_over: demands.iter().filter(is_new).cloned().collect(),
+            ..Tally::default()
+        };
+        for _ in 0..MAX_HANDOVERS {
+            let demands = std::mem::take(&mut tally.handed_over);
+            for ((lead, queue), demands) in self.leads(&demands) {
+                for stretch in flatten(&demands) {
+                    self.weigh(&lead, queue, stretch, &mut tally);
+                }
             }
         }
+        trail.push(demands.iter().map(|demand| (demand.stack, demand.wait)).collect());
+        let causes = self.conclude(tally, trail, least_ns);
+        trail.pop();
+        causes
+    }
+
+    /// Follows the causes that have at least `least_ns`.
+    fn conclude(&mut self, tally: Tally, trail: &mut Trail, least_ns: u64) -> Vec<Cause> {
         let mut causes = self.merge(tally);
         let explained = causes.iter().fold(0u64, |sum, (cause, _)| sum.saturating_add(cause.ns));
         let least_ns = least_ns.max(explained / FOLLOWED);
-        // Only a few blockers make a cycle, and the depth bounds the rest.
-        behind.push(by_blocker.into_keys().take(MAX_DEPTH).collect());
         for (cause, demands) in &mut causes {
-            if cause.ns >= least_ns && behind.len() < MAX_DEPTH {
-                cause.causes = self.follow(demands, behind, least_ns);
+            if cause.ns >= least_ns && trail.len() < MAX_DEPTH {
+                cause.causes = self.follow(demands, trail, least_ns);
             }
         }
-        behind.pop();
         causes.into_iter().map(|(cause, _)| cause).collect()
     }
 
-    /// Shares out some rounds among what the owners did in them.
-    fn weigh(&mut self, blocker: &'p Blocker, rounds: Range<u64>, weight: f64, to: &mut Tally<'p>) {
+    /// The demands of each lead. With a lock that only its wakers explain goes its stack: where
+    /// each waiter sleeps on a semaphore of its own, nothing else tells a fellow waiter.
+    fn leads<'d>(
+        &self,
+        demands: &'d [Demand],
+    ) -> FxHashMap<(Lead, Option<StackId>), Vec<&'d Demand>> {
+        let (profile, sites) = (self.history.selection.profile, &self.needs.sites);
+        let mut alike = FxHashMap::<_, Vec<&Demand>>::default();
+        demands
+            .iter()
+            .for_each(|it| alike.entry((it.stack, it.wait, it.waker)).or_default().push(it));
+        let mut leads = FxHashMap::<_, Vec<&Demand>>::default();
+        for ((stack, wait, waker), demands) in alike {
+            let wait = &profile.waits[wait];
+            let Some(lead) = Lead::of(wait, waker).filter(|_| !is_timer(wait)) else { continue };
+            let is_by_waker = matches!(lead, Lead::Suspects { relation: Relation::Waker, .. });
+            let queue = (is_by_waker && is_for_lock(sites, stack, wait)).then_some(stack);
+            leads.entry((lead, queue)).or_default().extend(demands);
+        }
+        leads
+    }
+
+    /// Shares out some rounds among what the suspects did in them.
+    fn weigh(
+        &mut self,
+        lead: &Lead,
+        queue: Option<StackId>,
+        (rounds, weight): (Range<u64>, f64),
+        to: &mut Tally,
+    ) {
         let history = self.history;
-        let length = history.selection.round_ns(rounds.end - rounds.start) as f64;
-        let relation = match blocker.resource {
-            Resource::Pipe | Resource::Child | Resource::Join => Relation::Peer,
-            Resource::PoolSync | Resource::WriteThrottle => Relation::Peer,
-            _ => Relation::Holder,
+        let mut left = history.selection.round_ns(rounds.end - rounds.start) as f64;
+        let (relation, suspects, lock) = match lead {
+            Lead::Outside(outside) => {
+                *to.outside.entry(outside.clone()).or_default() += left * weight;
+                return;
+            }
+            Lead::Suspects { relation, suspects, lock } => (*relation, suspects, *lock),
         };
-        let (mut sightings, mut threads) = (Vec::new(), 0);
-        for &thread in blocker.owners.iter().flat_map(|owner| history.candidates(owner)) {
+        let mut sightings = Vec::new();
+        for &thread in suspects.iter().flat_map(|suspect| history.candidates(suspect)) {
             if self.work > MAX_WORK {
                 return;
             }
             let before = sightings.len();
-            self.sight(thread, blocker, &rounds, &mut sightings);
+            self.sight(thread, lock, &rounds, &mut sightings);
             self.work += 1 + sightings.len() - before;
-            threads += usize::from(sightings.len() > before);
         }
-        // Of several that could end the wait, those at work are the ones that will.
-        let effort = sightings.iter().map(|seen| seen.part.effort(self.needs)).max();
-        let unsampled = blocker.owners.iter().find(|owner| history.candidates(owner).is_empty());
-        if let Some(owner) = unsampled.filter(|_| effort < Some(Need::Needed)) {
-            *to.unsampled.entry((relation, owner)).or_default() += length * weight;
-            return;
+        // A fellow waiter is no cause. It got the lock later, or has lost it since it was read.
+        let is_fellow = |seen: &mut Sighting| {
+            let Some(span) = seen.span else { return false };
+            let wait = &history.selection.profile.waits[span.wait];
+            let is_queued =
+                || self.needs.purpose(span.thread, span.stack, span.wait) == Purpose::Progress;
+            (lock.is_some() && lock_of(wait) == lock) || (queue == Some(span.stack) && is_queued())
+        };
+        for fellow in sightings.extract_if(.., is_fellow).filter(|_| relation == Relation::Waker) {
+            to.handed_over.extend(fellow.span.map(|span| Demand::of(&span, weight)));
+            left -= fellow.part.ns as f64;
         }
-        if threads > 1 {
-            sightings.retain(|seen| Some(seen.part.effort(self.needs)) == effort);
-        }
-        let seen: f64 = sightings.iter().map(|seen| seen.part.ns as f64).sum();
-        let weight = weight * (length / seen).min(1.0);
-        for Sighting { part, rounds } in sightings {
-            let key = (relation, part.thread, part.stack, part.activity);
-            let (ns, demands) = to.seen.entry(key).or_default();
-            *ns += part.ns as f64 * weight;
-            if let Activity::Waiting(wait) = part.activity {
-                demands.push(Demand { wait, rounds, weight });
+
+        // Those at work take the time first, and the others what they leave.
+        sightings.sort_by_key(|seen| Reverse(seen.effort));
+        let unsampled = suspects.iter().find(|suspect| history.candidates(suspect).is_empty());
+        for tier in sightings.chunk_by(|a, b| a.effort == b.effort) {
+            if left <= 0.0 || (unsampled.is_some() && tier[0].effort < Effort::AtWork) {
+                break;
             }
+            let seen: f64 = tier.iter().map(|seen| seen.part.ns as f64).sum();
+            let weight = weight * (left / seen).min(1.0);
+            left -= seen;
+            for Sighting { part, span, .. } in tier {
+                let key = (relation, part.thread, part.stack, part.activity);
+                let (ns, demands) = to.seen.entry(key).or_default();
+                *ns += part.ns as f64 * weight;
+                demands.extend(span.map(|span| Demand::of(&span, weight)));
+            }
+        }
+        if let Some(owner) = unsampled.filter(|_| left > 0.0) {
+            *to.unsampled.entry((relation, owner.clone())).or_default() += left * weight;
         }
     }
 
-    /// Adds what a thread did in some rounds, but for waiting for `blocker` itself: then it is a
-    /// fellow waiter, or the lock has changed hands since its owner was read.
+    /// Adds what a thread did in some rounds, but for spinning on `lock`.
     fn sight(
         &self,
         thread: ThreadId,
-        blocker: &Blocker,
+        lock: Option<Lock>,
         within: &Range<u64>,
         into: &mut Vec<Sighting>,
     ) {
         let (history, selection) = (self.history, self.history.selection);
-        let is_same = |other: &Blocker| {
-            other == blocker
-                || (blocker.address != 0
-                    && blocker.resource != Resource::Pipe
-                    && (other.resource, other.address) == (blocker.resource, blocker.address))
-        };
-        let sighting = |stack, activity, ns, rounds| Sighting {
-            part: Part { thread, stack, activity, ns },
-            rounds,
+        let sighting = |stack, activity, ns, span| {
+            let part = Part { thread, stack, activity, ns };
+            Sighting { part, effort: part.effort(self.needs), span }
         };
         for span in history.spans_in(thread, within) {
-            if !history.blocker(span).is_some_and(is_same) {
-                let rounds = span.first_round.max(within.start)..span.end_round.min(within.end);
-                let ns = selection.round_ns(rounds.end.saturating_sub(rounds.start));
-                into.push(sighting(span.stack, Activity::Waiting(span.wait), ns, rounds));
-            }
+            let (first_round, end_round) =
+                (span.first_round.max(within.start), span.end_round.min(within.end));
+            let ns = selection.round_ns(end_round.saturating_sub(first_round));
+            let span = Span { first_round, end_round, ..*span };
+            into.push(sighting(span.stack, Activity::Waiting(span.wait), ns, Some(span)));
         }
         let (samples, ns) = (history.samples_in(thread, within), selection.achieved_ns());
-        let samples = samples.iter().filter(|sample| sample.probe == selection.probe);
-        into.extend(samples.map(|one| sighting(one.stack, Activity::Running(one.mode), ns, 0..0)));
+        let samples = samples.iter().filter(|sample| {
+            let spun_for = sample.spin.and_then(|wait| lock_of(&selection.profile.waits[wait]));
+            sample.probe == selection.probe && (lock.is_none() || spun_for != lock)
+        });
+        into.extend(samples.map(|one| sighting(one.stack, Activity::Running(one.mode), ns, None)));
     }
 
     /// Adds up the threads of one program that did the same in one function.
-    fn merge(&self, tally: Tally<'_>) -> Vec<(Cause, Vec<Demand>)> {
+    fn merge(&self, tally: Tally) -> Vec<(Cause, Vec<Demand>)> {
         let (profile, sites) = (self.history.selection.profile, &self.needs.sites);
         let mut groups = BTreeMap::<_, (Vec<Part>, Vec<Demand>)>::new();
         for ((relation, thread, stack, activity), (ns, demands)) in tally.seen {
@@ -204,8 +279,14 @@ impl<'a, 'p> Tracer<'a, 'p> {
                 Activity::Running(_) => None,
                 Activity::Waiting(wait) => {
                     let wait = &profile.waits[wait];
-                    let object = (resource_of(wait), &wait.mount, &wait.pool, &wait.device);
-                    Some((wait.state, wait.syscall.as_ref().unwrap_or(&wait.message), object))
+                    let service = awaited(wait).next().map(|descriptor| descriptor.service());
+                    let object =
+                        (resource_of(wait), service, &wait.mount, &wait.pool, &wait.device);
+                    let call = wait.syscall.as_ref().unwrap_or(&wait.message);
+                    Some((
+                        wait.state,
+                        (wait.state != WaitState::Runnable).then_some((call, object)),
+                    ))
                 }
             };
             let key = (relation, &profile.process_of(thread).name, sites.of(stack).function, doing);
@@ -219,9 +300,23 @@ impl<'a, 'p> Tracer<'a, 'p> {
             let ns = Part::total(&parts);
             (cause(key.0, ns, Conduct::Seen { site: sites.of(parts[0].stack), parts }), demands)
         }));
-        causes.extend(tally.unsampled.into_iter().map(|((relation, owner), ns)| {
-            (cause(relation, ns.round() as u64, Conduct::Unsampled(owner.clone())), Vec::new())
+        let unsampled = tally.unsampled.into_iter().map(|((relation, mut owner), ns)| {
+            if owner.name.is_empty() {
+                let mut processes = profile.processes.rows().iter().rev();
+                owner
+                    .name
+                    .extend(processes.find(|it| it.pid == owner.pid).map(|it| it.name.as_str()));
+            }
+            (relation, ns, Conduct::Unsampled(owner))
+        });
+        let outside = tally.outside.into_iter().map(|(outside, ns)| {
+            let is_peer = matches!(outside, Outside::Remote(_));
+            (if is_peer { Relation::Peer } else { Relation::Waker }, ns, Conduct::Outside(outside))
+        });
+        causes.extend(unsampled.chain(outside).map(|(relation, ns, conduct)| {
+            (cause(relation, ns.round() as u64, conduct), Vec::new())
         }));
+        causes.retain(|(cause, _)| cause.ns > 0);
         causes.sort_by_key(|(cause, _)| Reverse(cause.ns));
         causes
     }

@@ -1,12 +1,14 @@
 //! All that a selection shows, and which of it matters most. Every report takes it from here.
 
 use crate::{
+    causes::{Cause, Tracer},
     hangs::{Hangs, Waiter},
     history::History,
     kinds::LASTING_NS,
-    needs::{Need, Needs},
+    needs::{Need, Needs, Purpose},
     parts::Part,
     select::{Activity, Selection},
+    serial::Serial,
     sites::Sites,
     waits::{self, WaitGroup},
 };
@@ -18,6 +20,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 const NOTABLE: u64 = 20;
 /// A wait that is over is trouble if it took one part in this many of the time range.
 const STALL: u64 = 10;
+/// A serial step is a finding if it is one part in this many of the time range.
+const SERIAL: u64 = 5;
 
 /// One thing that a reader should know. The numbers are places in the lists of [`Findings`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +31,8 @@ pub enum Finding {
     Chain(usize),
     LongWait(usize),
     Waiting(usize),
+    /// A parallel job has one process at work.
+    Serial,
     /// Threads wait for a CPU.
     Queue,
     /// A program is on a CPU.
@@ -67,21 +73,25 @@ pub struct Findings {
     pub queue: Load,
     /// The time on CPU of each program, by its name. Busiest first.
     pub programs: Vec<Load>,
+    pub serial: Serial,
 }
 
 impl Findings {
     pub fn new(selection: &Selection<'_>, sites: Sites<'_>) -> Self {
-        let (history, needs) = (History::new(selection), Needs::new(selection, sites));
+        let history = History::new(selection).with_final_wakers(&sites);
+        let needs = Needs::new(selection, sites);
         let (queue, programs) = loads(selection, &needs);
-        let waits = waits::find(&history, &needs);
-        let held_up = waits.iter().filter(|group| group.need != Need::Idle);
+        let mut tracer = Tracer::new(&history, &needs);
+        let waits = waits::find(&history, &needs, &mut tracer);
+        let serial = Serial::new(&history, &waits, &mut tracer);
+        let held_up = waits.iter().filter(|group| group.need != Need::Idle && !group.is_spin);
         let spent = Spent {
             running: programs.iter().map(|load| load.ns).fold(0, u64::saturating_add),
             runnable: queue.ns,
             waiting: held_up.map(|group| group.ns).fold(0, u64::saturating_add),
         };
         let hangs = Hangs::new(&history, &sites);
-        let mut found = Self { ranked: Vec::new(), spent, hangs, waits, queue, programs };
+        let mut found = Self { ranked: Vec::new(), spent, hangs, waits, queue, programs, serial };
         let mut told = FxHashSet::default();
         found.ranked = found.troubles(selection, &mut told);
         found.ranked.extend(found.costs(selection, &told));
@@ -136,8 +146,12 @@ impl Findings {
         let mut costs = Vec::new();
         for (number, group) in self.waits.iter().enumerate() {
             let wait = &selection.profile.waits[group.wait];
-            let is_explained = wait.blocker.is_some() || !wait.interruptible;
-            let is_lasting = is_explained && group.longest.ns >= LASTING_NS;
+            let has_object = wait.blocker.is_some() || !wait.interruptible;
+            let is_lasting = has_object && group.longest.ns >= LASTING_NS;
+            let is_explained = has_object
+                || matches!(group.purpose, Purpose::Progress | Purpose::Reply)
+                || Cause::total(&group.causes) > group.ns / 2;
+            let each_ns = group.ns / group.threads.len() as u64;
             // The retries of a stuck wait have records of their own.
             let is_told = |part: &&Part| {
                 (is_lasting && stuck.contains(&part.thread))
@@ -148,7 +162,11 @@ impl Findings {
                 _ if Part::total(group.parts.iter().filter(is_told)) > group.ns / 2 => continue,
                 _ if group.ns < least && !is_lasting => continue,
                 // However many threads may be idle there, they must not hide one that works.
-                Need::Doubtful => group.ns / group.threads.len() as u64 / 2,
+                Need::Doubtful => each_ns / 2,
+                // A pool that takes turns at its work waits in all its threads, however many.
+                Need::Needed if group.purpose == Purpose::Event => {
+                    group.ns.min(each_ns.saturating_mul(2)).saturating_mul(2)
+                }
                 // A wait with a known cause says more than a bystander on a CPU does.
                 Need::Needed if is_explained => group.ns.saturating_mul(2),
                 Need::Needed => group.ns,
@@ -160,6 +178,11 @@ impl Findings {
                 costs.push((load.ns, Finding::Running(number)));
             }
         }
+        let Serial { ns, width, .. } = self.serial;
+        costs.extend(
+            (ns >= selection.duration_ns() / SERIAL && ns > 0)
+                .then_some((ns.saturating_mul(width), Finding::Serial)),
+        );
         costs.extend((self.queue.ns >= least).then_some((self.queue.ns, Finding::Queue)));
         costs.sort_by_key(|&(cost, _)| Reverse(cost));
         costs.into_iter().map(|(_, finding)| finding).collect()

@@ -3,10 +3,12 @@
 
 use crate::{
     kinds::{LASTING_NS, owned_blocker},
+    needs::is_for_lock,
     select::Selection,
+    sites::Sites,
 };
 use rustc_hash::FxHashMap;
-use sample_profile::{Blocker, Id, Owner, Sample, Span, ThreadId};
+use sample_profile::{Blocker, Id, Owner, Sample, Span, ThreadId, Waker};
 use std::ops::Range;
 
 pub(crate) struct History<'s, 'p> {
@@ -28,28 +30,39 @@ impl<'s, 'p> History<'s, 'p> {
         let profile = selection.profile;
         let mut threads = vec![Past::default(); profile.threads.len()];
         let (mut by_pid, mut by_tid) = (FxHashMap::default(), FxHashMap::default());
-        if profile.waits.rows().iter().any(|wait| owned_blocker(wait).is_some()) {
-            for span in profile.spans.iter().filter_map(|&span| selection.clip(span)) {
-                threads[span.thread.index()].spans.push(span);
-            }
-            for sample in &profile.samples {
-                threads[sample.thread.index()].samples.push(sample);
-            }
+        for span in profile.spans.iter().filter_map(|&span| selection.clip(span)) {
+            threads[span.thread.index()].spans.push(span);
+        }
+        for sample in &profile.samples {
+            threads[sample.thread.index()].samples.push(sample);
+        }
+        for past in &mut threads {
             // The CPUs' samples arrive in turn, so those of a thread that moves are out of order.
-            threads.iter_mut().for_each(|past| past.samples.sort_by_key(|sample| sample.time_ns));
-            for (id, thread) in profile.threads.iter() {
-                let pid = profile.processes[thread.process].pid;
-                Vec::push(by_pid.entry(pid).or_default(), id);
-                Vec::push(by_tid.entry((pid, thread.tid)).or_default(), id);
-            }
+            past.samples.sort_by_key(|sample| sample.time_ns);
+        }
+        for (id, thread) in profile.threads.iter() {
+            let pid = profile.processes[thread.process].pid;
+            Vec::push(by_pid.entry(pid).or_default(), id);
+            Vec::push(by_tid.entry((pid, thread.tid)).or_default(), id);
         }
         Self { selection, threads, by_pid, by_tid }
     }
 
+    /// Gives each span the waker that ended the whole of its wait.
+    pub fn with_final_wakers(mut self, sites: &Sites<'_>) -> Self {
+        self.threads.iter_mut().for_each(|past| pass_wakers_back(&mut past.spans, sites));
+        self
+    }
+
     /// The spans of the selected threads that wait for an owner, thread by thread.
     pub fn blocked(&self) -> impl Iterator<Item = &Span> {
-        let spans = self.threads.iter().flat_map(|past| &past.spans);
-        spans.filter(|span| self.selection.examines(span.thread) && self.blocker(span).is_some())
+        self.spans()
+            .filter(|span| self.selection.examines(span.thread) && self.blocker(span).is_some())
+    }
+
+    /// All spans, thread by thread.
+    pub fn spans(&self) -> impl Iterator<Item = &Span> {
+        self.threads.iter().flat_map(|past| &past.spans)
     }
 
     pub fn blocker(&self, span: &Span) -> Option<&'p Blocker> {
@@ -145,5 +158,27 @@ impl<'s, 'p> History<'s, 'p> {
         now < seen.saturating_add(patience)
             || past.spans.last().is_some_and(|span| span.first_round > round)
             || past.samples.last().is_some_and(|sample| sample.time_ns > now)
+    }
+}
+
+/// One wait can be several spans, of which only the last has the waker that counts: its record
+/// changed, or a wait for a lock timed out and began again.
+fn pass_wakers_back(spans: &mut [Span], sites: &Sites<'_>) {
+    let mut next = None::<Span>;
+    for span in spans.iter_mut().rev() {
+        let goes_on =
+            next.filter(|next| next.stack == span.stack && next.first_round <= span.end_round + 1);
+        let wait = &sites.profile.waits[span.wait];
+        match span.waker {
+            None => {
+                span.waker =
+                    goes_on.filter(|it| it.since_ns == span.since_ns).and_then(|it| it.waker)
+            }
+            Some(Waker::Timer | Waker::Interrupt) if is_for_lock(sites, span.stack, wait) => {
+                span.waker = goes_on.and_then(|next| next.waker);
+            }
+            Some(_) => {}
+        }
+        next = Some(*span);
     }
 }

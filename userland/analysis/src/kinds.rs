@@ -22,10 +22,23 @@ pub fn is_io(wait: &Wait) -> bool {
 
 /// Whether it waits for another's work to end or to arrive, as every shell does.
 pub fn is_hand_off(wait: &Wait) -> bool {
-    matches!(resource_of(wait), Some(Resource::Join | Resource::Child | Resource::Pipe))
+    use Resource::*;
+    matches!(resource_of(wait), Some(Join | Child | Pipe | Socket | Semaphore))
 }
 
 /// The blocker, if it is of a kind that a thread or a process can end. Its owners may be unknown.
 pub fn owned_blocker(wait: &Wait) -> Option<&Blocker> {
     wait.blocker.as_ref().filter(|_| !is_io(wait))
+}
+
+/// Whether it only lets time pass.
+pub fn is_timer(wait: &Wait) -> bool {
+    ["nanosleep", "clock_nanosleep", "clock_nanosleep_time64"].contains(&syscall(wait))
+        || ["nanslp", "hrtimer_nanosleep"].contains(&wait.message.as_str())
+}
+
+/// The system call, by the name that it has in a native program. Empty if there is none.
+pub(crate) fn syscall(wait: &Wait) -> &str {
+    let name = wait.syscall.as_deref().unwrap_or_default();
+    name.trim_start_matches("linux_").trim_start_matches("freebsd32_")
 }

@@ -7,15 +7,19 @@
 
 mod causes;
 mod cpu;
+mod descriptors;
 mod findings;
 mod functions;
 mod hangs;
 mod history;
 mod kinds;
+mod leads;
 mod names;
 mod needs;
+mod origins;
 mod parts;
 mod select;
+mod serial;
 mod sites;
 mod sleeps;
 mod truncated;
@@ -23,14 +27,18 @@ mod waits;
 
 pub use causes::*;
 pub use cpu::*;
+pub use descriptors::*;
 pub use findings::*;
 pub use functions::*;
 pub use hangs::*;
 pub use kinds::*;
+pub use leads::*;
 pub use names::*;
 pub use needs::*;
+pub use origins::*;
 pub use parts::*;
 pub use select::*;
+pub use serial::*;
 pub use sites::*;
 pub use sleeps::*;
 pub use truncated::*;

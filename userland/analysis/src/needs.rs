@@ -1,13 +1,14 @@
 //! Whether a wait holds up work, or only means that there is none.
 
 use crate::{
-    kinds::{is_uninterruptible, resource_of},
+    descriptors::{Expected, awaited, expected, is_poll},
+    kinds::{is_hand_off, is_timer, is_uninterruptible, resource_of, syscall},
     select::Selection,
     sites::Sites,
     sleeps::{self, KernelSleep},
 };
 use rustc_hash::FxHashMap;
-use sample_profile::{Id, Resource, StackId, ThreadId, Wait, WaitId, WaitState};
+use sample_profile::{Id, Resource, StackId, ThreadId, Wait, WaitId, WaitState, Waker};
 use std::cell::RefCell;
 
 /// A thread that works for less than one part in this many of its time only ticks over.
@@ -30,7 +31,6 @@ const LISTENING: &[&str] = &[
     "waitpid",
     "nfssvc",
 ];
-const SLEEPING: &[&str] = &["nanosleep", "clock_nanosleep", "clock_nanosleep_time64"];
 const READING: &[&str] =
     &["read", "readv", "recv", "recvfrom", "recvmsg", "recvmmsg", "msgrcv", "mq_timedreceive"];
 const DELIVERING: &[&str] = &[
@@ -71,14 +71,18 @@ pub enum Need {
 }
 
 /// What a wait is for, whichever thread is in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Purpose {
     Nothing,
     Timer,
-    /// A condition, or a set of descriptors.
+    /// A condition, a semaphore, or a set of descriptors that tell nothing.
     Event,
-    /// Data from one descriptor: a reply, or the next request.
+    /// The next request of a client that is connected.
+    Request,
+    /// Data, which may be a reply or a request.
     Input,
+    /// A server's answer.
+    Reply,
     /// A lock, storage, a CPU, or room for output.
     Progress,
 }
@@ -90,6 +94,8 @@ struct Habit {
     /// On a CPU, or in a wait for progress.
     working_ns: u64,
     has_woken: bool,
+    /// Whether another thread is known to have woken it.
+    has_waker: bool,
 }
 
 /// Judges waits by their kind, their stack, and what else their thread did.
@@ -129,6 +135,10 @@ impl<'a> Needs<'a> {
                 is_new,
             );
         }
+        for span in profile.spans.iter().filter_map(|&span| selection.clip(span)) {
+            habits[span.thread.index()].has_waker |=
+                matches!(span.waker, Some(Waker::Thread { .. }));
+        }
         needs.habits = habits;
         needs
     }
@@ -142,20 +152,34 @@ impl<'a> Needs<'a> {
         self.habits[thread.index()].has_woken
     }
 
-    pub fn of(&self, thread: ThreadId, stack: StackId, wait: WaitId) -> Need {
-        let (profile, habit) = (self.sites.profile, self.habits[thread.index()]);
-        let is_quiet = habit.working_ns < habit.seen_ns / QUIET;
-        // A whole system is full of daemons that tick over, but a target was chosen as slow.
-        let is_target = !profile.run.whole_system;
-        match self.purpose(thread, stack, wait) {
-            Purpose::Nothing => Need::Idle,
+    /// Whether a thread only ticks over.
+    pub fn is_quiet(&self, thread: ThreadId) -> bool {
+        let habit = self.habits[thread.index()];
+        habit.working_ns < habit.seen_ns / QUIET
+    }
+
+    /// A whole system is full of daemons that tick over, but a target was chosen as slow.
+    pub fn has_targets(&self) -> bool {
+        !self.sites.profile.run.whole_system
+    }
+
+    /// A first judgement. Where a wait has causes, what they did has the last word.
+    pub fn of(&self, thread: ThreadId, stack: StackId, id: WaitId) -> Need {
+        let (wait, habit) = (&self.sites.profile.waits[id], self.habits[thread.index()]);
+        let is_own = || self.sites.own(stack).is_some();
+        match self.purpose(thread, stack, id) {
+            Purpose::Nothing | Purpose::Request => Need::Idle,
             Purpose::Progress => Need::Needed,
-            // What the other end did decides, later.
-            Purpose::Input if profile.waits[wait].blocker.is_some() => Need::Needed,
+            Purpose::Input if resource_of(wait) == Some(Resource::Pipe) => Need::Needed,
+            Purpose::Reply if self.has_targets() && (habit.has_woken || !is_poll(wait)) => {
+                Need::Needed
+            }
+            Purpose::Reply if self.has_targets() => Need::Doubtful,
+            Purpose::Event if habit.has_waker && is_own() => Need::Doubtful,
             _ if !habit.has_woken => Need::Idle,
-            Purpose::Input if is_target => Need::Needed,
-            Purpose::Timer if is_target && self.sites.own(stack).is_some() => Need::Doubtful,
-            Purpose::Timer | Purpose::Event if is_quiet => Need::Idle,
+            Purpose::Input if self.has_targets() && !is_poll(wait) => Need::Needed,
+            Purpose::Timer if self.has_targets() && is_own() => Need::Doubtful,
+            Purpose::Timer | Purpose::Event if self.is_quiet(thread) => Need::Idle,
             _ => Need::Doubtful,
         }
     }
@@ -169,12 +193,13 @@ impl<'a> Needs<'a> {
 }
 
 fn purpose(sites: &Sites<'_>, stack: StackId, wait: &Wait, is_kernel: bool) -> Purpose {
-    let syscall = wait.syscall.as_deref().unwrap_or_default();
-    let syscall = syscall.trim_start_matches("linux_").trim_start_matches("freebsd32_");
+    use Resource::*;
+    let (syscall, is_sleeping) = (syscall(wait), wait.state == WaitState::Sleeping);
+    let is_delivering = DELIVERING.contains(&syscall);
     match (wait.state, resource_of(wait), wait.message.as_str()) {
-        (WaitState::Idle, ..) | (_, Some(Resource::Child | Resource::Join), _) => Purpose::Nothing,
-        (_, Some(Resource::Pipe), _) if !DELIVERING.contains(&syscall) => Purpose::Input,
-        (WaitState::Runnable | WaitState::Stopped | WaitState::Blocked, ..) | (_, Some(_), _) => {
+        (WaitState::Idle, ..) | (_, Some(Child | Join), _) => Purpose::Nothing,
+        _ if !is_sleeping => Purpose::Progress,
+        (_, Some(resource), _) if !matches!(resource, Pipe | Socket | Semaphore) => {
             Purpose::Progress
         }
         _ if is_kernel => match kernel_sleep(sites, stack, wait) {
@@ -182,20 +207,31 @@ fn purpose(sites: &Sites<'_>, stack: StackId, wait: &Wait, is_kernel: bool) -> P
             KernelSleep::Idle | KernelSleep::Untold => Purpose::Nothing,
         },
         _ if sleeps::is_in_loop(sites.profile, stack) => Purpose::Nothing,
-        _ if is_uninterruptible(wait) || DELIVERING.contains(&syscall) => Purpose::Progress,
+        _ if is_uninterruptible(wait) || is_delivering => Purpose::Progress,
         _ if LISTENING.contains(&syscall) => Purpose::Nothing,
         (.., "ttyin" | "n_tty_read" | "accept" | "wait" | "pause") => Purpose::Nothing,
         _ if is_for_lock(sites, stack, wait) => Purpose::Progress,
-        _ if SLEEPING.contains(&syscall) => Purpose::Timer,
-        (.., "nanslp" | "hrtimer_nanosleep") => Purpose::Timer,
-        _ if READING.contains(&syscall) => Purpose::Input,
-        _ => Purpose::Event,
+        _ if is_timer(wait) => Purpose::Timer,
+        (_, resource, _) => match expected(wait) {
+            Some(Expected::Reply) => Purpose::Reply,
+            Some(Expected::Request) if awaited(wait).all(|it| it.peers.is_empty()) => {
+                Purpose::Nothing
+            }
+            Some(Expected::Request) => Purpose::Request,
+            Some(Expected::Data) => Purpose::Input,
+            None if matches!(resource, Some(Pipe | Socket)) || READING.contains(&syscall) => {
+                Purpose::Input
+            }
+            None => Purpose::Event,
+        },
     }
 }
 
 /// Judges a wait of a kernel thread. One that is for something in particular is never idle.
 pub(crate) fn kernel_sleep(sites: &Sites<'_>, stack: StackId, wait: &Wait) -> KernelSleep {
-    let has_object = wait.blocker.is_some() || wait.mount.is_some() || wait.device.is_some();
+    let has_object = (wait.blocker.is_some() && !is_hand_off(wait))
+        || wait.mount.is_some()
+        || wait.device.is_some();
     match wait.state {
         _ if has_object => KernelSleep::Working,
         WaitState::Blocked => KernelSleep::Working,
@@ -209,10 +245,9 @@ pub fn is_for_lock(sites: &Sites<'_>, stack: StackId, wait: &Wait) -> bool {
     use Resource::*;
     match (wait.state, resource_of(wait)) {
         (WaitState::Blocked, _) => true,
-        (_, Some(resource)) => {
-            matches!(resource, Mutex | RwLock | Sx | Lockmgr | PthreadMutex | FileLock | ZfsLock)
-        }
-        (WaitState::Sleeping, None) => {
+        (_, Some(Mutex | RwLock | Sx | Lockmgr | FileLock | ZfsLock)) => true,
+        (_, Some(PthreadMutex | PthreadRwLock)) => true,
+        (WaitState::Sleeping, None | Some(Semaphore)) => {
             LOCK_MESSAGES.contains(&wait.message.as_str())
                 || (wait.interruptible && sites.is_taking_lock(stack))
         }

@@ -1,12 +1,24 @@
 //! A thread's time on one stack: what waits, causes and hot code are made of.
 
 use crate::{
+    kinds::resource_of,
     needs::{Need, Needs, Purpose},
     select::{Activity, Entry, Selection},
 };
 use rustc_hash::FxHashMap;
-use sample_profile::{StackId, ThreadId};
+use sample_profile::{Resource, StackId, ThreadId};
 use std::{cmp::Reverse, hash::Hash};
+
+/// How far a thread is at work. Of several that could end a wait, those at work will.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Effort {
+    Idle,
+    /// On one timer throughout.
+    Dormant,
+    /// On a timer, or behind another thread.
+    Possible,
+    AtWork,
+}
 
 /// A thread on one stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +30,7 @@ pub struct Part {
 }
 
 impl Part {
-    pub(crate) fn of(selection: &Selection<'_>, entry: &Entry) -> Self {
+    pub fn of(selection: &Selection<'_>, entry: &Entry) -> Self {
         let Entry { thread, stack, activity, .. } = *entry;
         Self { thread, stack, activity, ns: selection.time_of(entry) }
     }
@@ -50,14 +62,17 @@ impl Part {
         sums
     }
 
-    /// How far the thread is at work. One that sleeps on a timer, or behind another, may be.
-    pub(crate) fn effort(&self, needs: &Needs<'_>) -> Need {
-        let Activity::Waiting(wait) = self.activity else { return Need::Needed };
+    pub(crate) fn effort(&self, needs: &Needs<'_>) -> Effort {
+        let Activity::Waiting(wait) = self.activity else { return Effort::AtWork };
+        let resource = resource_of(&needs.sites.profile.waits[wait]);
         match needs.purpose(self.thread, self.stack, wait) {
-            Purpose::Progress => Need::Needed,
-            Purpose::Timer if needs.has_woken(self.thread) => Need::Doubtful,
-            _ if needs.sites.profile.waits[wait].blocker.is_some() => Need::Doubtful,
-            _ => needs.of(self.thread, self.stack, wait).min(Need::Doubtful),
+            Purpose::Progress => Effort::AtWork,
+            Purpose::Timer if needs.has_woken(self.thread) => Effort::Possible,
+            Purpose::Timer => Effort::Dormant,
+            Purpose::Reply => Effort::Possible,
+            _ if matches!(resource, Some(Resource::Child | Resource::Join)) => Effort::Dormant,
+            _ if needs.of(self.thread, self.stack, wait) == Need::Idle => Effort::Idle,
+            _ => Effort::Possible,
         }
     }
 }

@@ -339,7 +339,9 @@ impl Filter {
         };
         let (jail, jail_name) =
             process.jail.as_ref().map_or((0, "host"), |jail| (jail.id, &jail.name));
-        any(&self.processes, process.pid, &process.name)
+        // A process that a target waited for is there as a cause, unless it is asked for.
+        (!process.is_followed || !self.processes.is_empty())
+            && any(&self.processes, process.pid, &process.name)
             && any(&self.threads, thread.tid, &thread.name)
             && any(&self.jails, jail, jail_name)
     }

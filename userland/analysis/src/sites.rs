@@ -3,9 +3,11 @@
 use crate::{
     functions::{FunctionId, Functions, Step, steps},
     names::base_name,
+    parts::Part,
     sleeps,
 };
 use sample_profile::{NameId, Profile, StackId};
+use std::collections::BTreeMap;
 
 /// The C library, the dynamic linker and language runtimes, by how their files' names begin.
 const SYSTEM_FILES: &[&str] = &[
@@ -94,6 +96,49 @@ const SYSTEM_CALLS: &[&str] = &[
     "writev",
 ];
 
+/// Functions at the root of every stack.
+const ENTRIES: &[&str] = &["main", "start", "_start", "main.main"];
+
+/// Where the kernel spins while another CPU holds a lock.
+const SPINS: &[&str] = &[
+    "lock_delay",
+    "__mtx_lock_sleep",
+    "_mtx_lock_spin_cookie",
+    "__rw_wlock_hard",
+    "__rw_rlock_hard",
+    "_sx_xlock_hard",
+    "_sx_slock_hard",
+    "native_queued_spin_lock_slowpath",
+    "__pv_queued_spin_lock_slowpath",
+    "queued_spin_lock_slowpath",
+    "osq_lock",
+    "mutex_spin_on_owner",
+    "rwsem_spin_on_owner",
+];
+
+/// The kernel's calls that take a lock, by how their names begin.
+const LOCKS: &[&str] = &[
+    "_mtx_",
+    "__mtx_",
+    "_rw_",
+    "__rw_",
+    "_sx_",
+    "lockmgr",
+    "__lockmgr",
+    "thread_lock",
+    "_raw_",
+    "__raw_",
+    "do_raw_",
+    "spin_lock",
+    "queued_",
+    "pv_queued_",
+    "mutex_",
+    "__mutex_",
+    "rwsem_",
+    "down_",
+    "__down_",
+];
+
 /// Where the code comes from that compilers inline into a program.
 const SYSTEM_SOURCES: &[&str] = &["/rustc/", "/usr/include/"];
 
@@ -126,6 +171,49 @@ impl Sites<'_> {
     /// The innermost frame that is not the kernel's, the C library's or a runtime's.
     pub fn own(&self, stack: StackId) -> Option<Site> {
         self.user(stack).find(|&site| !self.is_system(site))
+    }
+
+    /// The named functions of the program that lead to the site of some parts in most of their
+    /// time, innermost first. A site is often a wrapper, or has no name.
+    pub fn callers(&self, parts: &[Part], most: usize) -> Vec<FunctionId> {
+        let tells = |site: &Site| {
+            let name = self.name(*site);
+            !self.is_system(*site) && !name.contains("0x") && !ENTRIES.contains(&name)
+        };
+        let path = |&(part, ns): &(Part, u64)| {
+            let site = self.of(part.stack);
+            let outer = self.user(part.stack).skip_while(|other| *other != site).skip(1);
+            let mut path = vec![site.function];
+            for caller in outer.filter(tells) {
+                path.extend(Some(caller.function).filter(|it| !path.contains(it)));
+                if path.len() > most {
+                    break;
+                }
+            }
+            (path.split_off(1), ns)
+        };
+        let mut paths = Vec::from_iter(Part::sums(parts, |part| part.stack).iter().map(path));
+        let (mut callers, half) = (Vec::new(), Part::total(parts) / 2);
+        loop {
+            let (mut times, depth) = (BTreeMap::<FunctionId, u64>::new(), callers.len());
+            for (path, ns) in &paths {
+                path.get(depth).into_iter().for_each(|&it| *times.entry(it).or_default() += ns);
+            }
+            let Some((caller, _)) = times.into_iter().find(|&(_, ns)| ns > half) else {
+                return callers;
+            };
+            paths.retain(|(path, _)| path.get(depth) == Some(&caller));
+            callers.push(caller);
+        }
+    }
+
+    /// For a thread that spins on a kernel lock, the function that wants the lock.
+    pub fn spinning_in(&self, stack: StackId) -> Option<Site> {
+        let mut sites = self.all(stack).take_while(|site| self.functions[site.function].is_kernel);
+        sites.by_ref().take(4).find(|&site| SPINS.contains(&self.name(site)))?;
+        let is_lock =
+            |name: &str| SPINS.contains(&name) || LOCKS.iter().any(|it| name.starts_with(it));
+        sites.find(|&site| !is_lock(self.name(site)))
     }
 
     /// The innermost frame, or the marker of a stack without one.

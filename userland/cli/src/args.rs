@@ -1,6 +1,6 @@
 //! The top of the command line. Each subcommand's options are in its own file.
 
-use crate::{diff, klog, live, record, report};
+use crate::{diff, klog, live, record, report, why};
 use clap::{
     CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind, parser::ValueSource,
 };
@@ -13,6 +13,7 @@ const EXAMPLES: &str = "\
 With no target, it samples every process 100 times, 10 ms apart, and prints a report.
 
 Examples:
+  sample why nginx                   Why is it slow?
   sample -S                          What is every thread doing?
   sample -S -p 812                   Why does this process hang?
   sample -S -n 1000 --merge-threads postgres
@@ -71,6 +72,8 @@ impl Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Say on one screen where the time goes, and whose fault the waiting is
+    Why(why::Args),
     /// Sample into a capture file or a store, to report on later or elsewhere
     Record(record::Args),
     /// Turn a capture file, or a time in a store, into a report

@@ -22,6 +22,7 @@ mod report;
 mod run;
 mod store;
 mod when;
+mod why;
 
 use args::{Cli, Command};
 use clap::CommandFactory;
@@ -50,6 +51,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     }
     match cli.command {
         None => return live::run(cli.live),
+        Some(Command::Why(args)) => return why::run(args),
         Some(Command::Record(args)) => return record::run(args),
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Diff(args)) => diff::run(args),

@@ -11,10 +11,10 @@ const DEFAULT_COUNT: u64 = 100;
 #[group(skip)]
 pub struct Args {
     #[command(flatten)]
-    run: run::Options,
+    pub run: run::Options,
 
     #[command(flatten, next_help_heading = "Report")]
-    report: report::Options,
+    pub report: report::Options,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {

@@ -162,6 +162,14 @@ pub struct Prepared {
 }
 
 impl Options {
+    /// Makes the summary the format, unless `--format` or the extension of `-o` names another.
+    pub fn prefer_summary(&mut self) -> anyhow::Result<()> {
+        if self.format.is_none() && self.format()? == Format::Text {
+            self.format = Some(FormatName::Summary);
+        }
+        Ok(())
+    }
+
     /// Checks the options and opens the output, so that a mistake shows before the run.
     pub fn prepare(&self, inputs: &[PathBuf]) -> anyhow::Result<Prepared> {
         let (format, filter) = (self.format()?, self.filters.filter()?);

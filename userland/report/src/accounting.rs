@@ -136,6 +136,7 @@ pub(crate) fn scope(selection: &Selection<'_>) -> Vec<String> {
     }
     let mut limits = Vec::new();
     match filter.state {
+        States::All if run.running_only => limits.push("running threads were recorded".to_owned()),
         States::All => {}
         States::Running => limits.push("running threads".to_owned()),
         States::Waiting => limits.push("waiting threads".to_owned()),

@@ -30,7 +30,7 @@ mod firefox;
 mod folded;
 mod html;
 mod json;
-mod phrases;
+pub mod phrases;
 mod pprof;
 mod recursion;
 mod still;
@@ -41,11 +41,12 @@ mod words;
 
 pub use accounting::warnings;
 pub use diff::Comparison;
+pub use findings::{Account, Teller};
 pub use sample_analysis::{Filter, Selection, States};
 pub use still::{describe_still, write_still};
 pub use text::TextOptions;
+pub use words::{share, wrap};
 
-use findings::Teller;
 use sample_analysis::Functions;
 use std::io::{self, Write};
 

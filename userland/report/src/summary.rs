@@ -1,8 +1,10 @@
 //! The summary: the findings on one screen, the most important first.
 
-use crate::{findings::Teller, words::plural};
+use crate::{
+    findings::Teller,
+    words::{plural, wrap},
+};
 use std::io::{self, Write};
-use textwrap::{Options, WordSeparator, WordSplitter};
 
 const COLUMNS: usize = 100;
 const LINES: usize = 60;
@@ -14,12 +16,13 @@ const IDLE: usize = 8;
 pub(crate) const FINDINGS: usize = 10;
 
 pub(crate) fn write(teller: &Teller<'_>, out: &mut dyn Write) -> io::Result<()> {
-    let mut lines = Vec::from_iter(teller.opening().iter().flat_map(|line| wrap("", line, 2)));
+    let mut lines =
+        Vec::from_iter(teller.opening().iter().flat_map(|line| wrap("", line, 2, COLUMNS)));
     lines.truncate(OPENING);
     let mut idle = Vec::new();
     if let Some((count, places)) = teller.idle() {
         idle.extend([String::new(), count]);
-        idle.extend(places.iter().flat_map(|place| wrap("   - ", place, 5)));
+        idle.extend(places.iter().flat_map(|place| wrap("   - ", place, 5, COLUMNS)));
         idle.truncate(IDLE);
     }
     // Two lines are kept for the count of what does not fit.
@@ -28,11 +31,7 @@ pub(crate) fn write(teller: &Teller<'_>, out: &mut dyn Write) -> io::Result<()> 
     for &finding in ranked.iter().take(FINDINGS) {
         let account = teller.tell(finding);
         let mut paragraph = vec![String::new()];
-        paragraph.extend(wrap(&format!("{}. ", shown + 1), &account.headline, 3));
-        for detail in &account.details {
-            let indent = 3 + 2 * detail.depth;
-            paragraph.extend(wrap(&format!("{:indent$}- ", ""), &detail.text, indent + 2));
-        }
+        paragraph.extend(account.lines(shown + 1, COLUMNS).concat());
         if paragraph.len() > PARAGRAPH {
             paragraph.truncate(PARAGRAPH - 1);
             paragraph.push("   - and more, which --format json lists".into());
@@ -48,15 +47,4 @@ pub(crate) fn write(teller: &Teller<'_>, out: &mut dyn Write) -> io::Result<()> 
         lines.extend([String::new(), format!("Not shown: {rest}, which --format json lists.")]);
     }
     lines.iter().chain(&idle).try_for_each(|line| writeln!(out, "{line}"))
-}
-
-/// Breaks only at spaces, so that names and paths stay whole where they fit a line.
-fn wrap(mark: &str, text: &str, indent: usize) -> Vec<String> {
-    let indent = " ".repeat(indent);
-    let options = Options::new(COLUMNS)
-        .initial_indent(mark)
-        .subsequent_indent(&indent)
-        .word_separator(WordSeparator::AsciiSpace)
-        .word_splitter(WordSplitter::NoHyphenation);
-    textwrap::wrap(text, options).into_iter().map(String::from).collect()
 }

@@ -2,6 +2,7 @@
 
 use sample_analysis::Age;
 pub(crate) use sample_analysis::{base_name, printable, process_name};
+use textwrap::{Options, WordSeparator, WordSplitter};
 
 /// Bytes in hexadecimal, as build ids are written.
 pub(crate) fn hex(bytes: &[u8]) -> String {
@@ -42,11 +43,23 @@ pub(crate) fn percent(part: u64, whole: u64) -> f64 {
 }
 
 /// `88%`, for a sentence. Only none is 0%.
-pub(crate) fn share(part: u64, whole: u64) -> String {
+pub fn share(part: u64, whole: u64) -> String {
     match percent(part, whole) {
         share if share > 0.0 && share < 0.5 => "under 1%".into(),
         share => format!("{:.0}%", share.round()),
     }
+}
+
+/// Lines of `text` after `mark`. They break only at spaces, so that names and paths stay whole
+/// where they fit a line.
+pub fn wrap(mark: &str, text: &str, indent: usize, columns: usize) -> Vec<String> {
+    let indent = " ".repeat(indent);
+    let options = Options::new(columns)
+        .initial_indent(mark)
+        .subsequent_indent(&indent)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options).into_iter().map(String::from).collect()
 }
 
 /// `1 thread`, `2 threads`.

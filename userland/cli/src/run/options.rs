@@ -100,6 +100,7 @@ impl Options {
             stack_bytes: self.stack_bytes,
             children: self.children,
             wakers: self.wakers,
+            follows: true,
             arguments: self.arguments,
             ..Config::default()
         };

@@ -72,14 +72,9 @@ impl Basis {
 
 /// Whether the selection has all the time of a command, from its start to its exit.
 fn ran_to_its_end(selection: &Selection<'_>) -> bool {
-    let profile = selection.profile;
-    let processes = || profile.processes.rows().iter();
-    let Some(first) = processes().min_by_key(|process| process.serial) else { return false };
-    profile.run.command.is_some()
-        && !profile.cut_short
+    selection.profile.command_ended
         && selection.time_ns.start == 0
         && selection.filter.to_ns.is_none()
-        && processes().all(|process| process.pid != first.pid || process.end_ns.is_some())
 }
 
 impl Change {

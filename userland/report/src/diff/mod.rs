@@ -125,7 +125,7 @@ fn add_waits(
         parts.iter().for_each(|part| wait.change += change(part));
         wait.matters |= matters;
     };
-    for group in &teller.findings.waits {
+    for group in teller.findings.waits.iter().filter(|group| !group.is_spin) {
         let function = &teller.sites.functions[group.site.function].name;
         let object = phrases::lasting_object(&profile.waits[group.wait]);
         add(&group.parts, &format!(" in {function}: {object}"), group.need != Need::Idle);

@@ -5,7 +5,7 @@ mod troubles;
 
 use crate::{
     phrases,
-    words::{self, share},
+    words::{self, share, wrap},
 };
 use sample_analysis::{
     Activity, Age, Finding, Findings, Functions, Need, Selection, Sites, Spent, States,
@@ -18,8 +18,8 @@ const IDLE_PLACES: usize = 3;
 
 /// A finding in words.
 #[derive(Debug)]
-pub(crate) struct Account {
-    /// `deadlock`, `chain`, `long-wait`, `waiting`, `cpu-queue` or `running`.
+pub struct Account {
+    /// `deadlock`, `chain`, `long-wait`, `waiting`, `spinning`, `serial`, `cpu-queue` or `running`.
     pub kind: &'static str,
     /// One sentence.
     pub headline: String,
@@ -30,14 +30,14 @@ pub(crate) struct Account {
 
 /// A line below a headline. It explains the last line before it of a lesser depth.
 #[derive(Debug, serde::Serialize)]
-pub(crate) struct Detail {
+pub struct Detail {
     pub depth: usize,
     pub text: String,
 }
 
 /// Threads that did one thing.
 #[derive(Debug, Default)]
-pub(crate) struct Link {
+pub struct Link {
     pub threads: Vec<(ThreadId, Option<Activity>, Age)>,
     pub lines: Vec<String>,
     /// What the first was doing, and where.
@@ -45,7 +45,7 @@ pub(crate) struct Link {
 }
 
 /// A selection's findings, and their words.
-pub(crate) struct Teller<'a> {
+pub struct Teller<'a> {
     pub selection: &'a Selection<'a>,
     pub sites: Sites<'a>,
     pub findings: Findings,
@@ -58,12 +58,13 @@ impl<'a> Teller<'a> {
     }
 
     pub fn tell(&self, finding: Finding) -> Account {
-        let Findings { hangs, waits, queue, programs, .. } = &self.findings;
+        let Findings { hangs, waits, queue, programs, serial, .. } = &self.findings;
         match finding {
             Finding::Deadlock(number) => self.deadlock(&hangs.deadlocks[number]),
             Finding::Chain(number) => self.chain(&hangs.chains[number]),
             Finding::LongWait(number) => self.long_wait(&hangs.long_waits[number]),
             Finding::Waiting(number) => self.waiting(&waits[number]),
+            Finding::Serial => self.serial(serial),
             Finding::Queue => self.queue(queue),
             Finding::Running(number) => self.running(&programs[number]),
         }
@@ -78,7 +79,8 @@ impl<'a> Teller<'a> {
         let eldest = selection.processes().map(|(process, entries)| {
             (Reverse((process.is_kernel, process.pid)), entries.len(), process)
         });
-        let what = match eldest.max_by_key(|&(rank, entries, _)| (rank, entries)) {
+        let eldest = eldest.max_by_key(|&(rank, entries, _)| (rank, entries));
+        let what = match eldest {
             None => "nothing".into(),
             Some((.., only)) if count == 1 => phrases::process(only),
             Some(_) if profile.run.whole_system => format!("{count} processes"),
@@ -88,9 +90,14 @@ impl<'a> Teller<'a> {
         };
         let mut lines =
             vec![format!("Sampled {what} for {}.", words::duration(selection.duration_ns()))];
+        let descent = eldest.filter(|_| !profile.run.whole_system || count == 1);
+        let descent = descent.and_then(|(.., process)| {
+            process.command.as_ref().and(phrases::descent(profile, process))
+        });
+        lines.extend(descent.map(|descent| format!("Command: {descent}.")));
         let Spent { running, runnable, waiting } = *spent;
         let all = running.saturating_add(runnable).saturating_add(waiting);
-        if all > 0 && selection.filter.state == States::All {
+        if all > 0 && selection.filter.state == States::All && !profile.run.running_only {
             let [running, waiting, runnable] =
                 [running, waiting, runnable].map(|ns| share(ns, all));
             lines.push(format!(
@@ -115,10 +122,10 @@ impl<'a> Teller<'a> {
         let places = places.take(if profile.run.whole_system { 0 } else { IDLE_PLACES });
         let places = places.map(|group| {
             let who = phrases::threads(profile, group.threads.iter().copied());
-            let (site, wait) = (phrases::site(&self.sites, group.site), &profile.waits[group.wait]);
+            let site = phrases::site(&self.sites, group.site);
             format!(
                 "{who} in {site}, {}; longest {}",
-                costs::doing(wait),
+                self.doing(group.parts[0].stack, group.wait),
                 words::age(group.longest)
             )
         });
@@ -131,6 +138,22 @@ impl<'a> Teller<'a> {
     /// Where a stack is, by the program's own code.
     fn site(&self, stack: StackId) -> String {
         phrases::site(&self.sites, self.sites.of(stack))
+    }
+}
+
+impl Account {
+    /// Whether something is stuck, and not merely costly.
+    pub fn is_trouble(&self) -> bool {
+        matches!(self.kind, "deadlock" | "chain" | "long-wait")
+    }
+
+    /// The lines of its headline, after its number, and those of its details.
+    pub fn lines(&self, number: usize, columns: usize) -> [Vec<String>; 2] {
+        let details = self.details.iter().flat_map(|detail| {
+            let indent = 3 + 2 * detail.depth;
+            wrap(&format!("{:indent$}- ", ""), &detail.text, indent + 2, columns)
+        });
+        [wrap(&format!("{number}. "), &self.headline, 3, columns), details.collect()]
     }
 }
 

@@ -3,8 +3,8 @@
 use super::hex;
 use crate::{findings::Teller, phrases, words::printable};
 use rustc_hash::FxHashMap;
-use sample_analysis::{Cause, Conduct, Need, Relation, WaitGroup};
-use sample_profile::Resource;
+use sample_analysis::{Cause, Conduct, Need, Origin, file_of, is_for_lock, is_poll};
+use sample_profile::{Resource, StackId, WaitId};
 use serde_json::{Value, json};
 use std::cmp::Reverse;
 
@@ -31,24 +31,57 @@ pub(super) fn waits<'t>(teller: &'t Teller<'_>) -> impl Iterator<Item = Value> +
             "waiting_ns": group.ns,
             "threads": group.threads.len(),
             "idle": group.need == Need::Idle,
-            "object": object(teller, group),
+            "spinning": group.is_spin,
+            "object": object(teller, group.parts[0].stack, group.wait, group.objects),
             "causes": causes(teller, &group.causes),
+            "roots": Vec::from_iter(group.origins(&teller.sites).iter().take(CAUSES).map(|it| root(teller, it))),
         })
     })
 }
 
-fn object(teller: &Teller<'_>, group: &WaitGroup) -> Option<Value> {
+/// `count` is how many objects the wait stands for.
+fn object(teller: &Teller<'_>, stack: StackId, wait: WaitId, count: usize) -> Option<Value> {
     use Resource::*;
-    let wait = &teller.selection.profile.waits[group.wait];
-    let blocker = wait.blocker.as_ref()?;
-    let name = match blocker.resource {
-        Join | Child | Pipe => None,
-        PoolSync | WriteThrottle | IntentLog | SuspendedPool => Some(phrases::pool(wait)),
-        Io => phrases::storage(wait),
-        _ if group.objects > 1 || blocker.address == 0 => phrases::storage(wait),
-        _ => Some(hex(blocker.address)),
+    let wait = &teller.selection.profile.waits[wait];
+    let members = wait.descriptors.iter().map(ToString::to_string);
+    let members = members.reduce(|list, member| format!("{list}, {member}"));
+    let known = wait.lock_name.clone().or(members).map(|name| printable(&name).into_owned());
+    let (kind, name) = match &wait.blocker {
+        Some(blocker) => (
+            blocker.resource.name(),
+            known.or_else(|| match blocker.resource {
+                Join | Child | Pipe | Socket => None,
+                PoolSync | WriteThrottle | IntentLog | SuspendedPool => Some(phrases::pool(wait)),
+                Io => phrases::storage(wait),
+                _ if count > 1 || blocker.address == 0 => phrases::storage(wait),
+                _ => Some(hex(blocker.address)),
+            }),
+        ),
+        None if is_for_lock(&teller.sites, stack, wait) && wait.descriptors.is_empty() => {
+            ("lock", known)
+        }
+        None if wait.lock_name.is_some() => ("condition", known),
+        None if is_poll(wait) => ("poll", Some(known?)),
+        None if file_of(wait).is_some() => ("file", known),
+        None => (wait.descriptors.first()?.kind.name(), known),
     };
-    Some(json!({"kind": blocker.resource.name(), "name": name, "count": group.objects}))
+    Some(
+        json!({"kind": kind, "name": name, "count": count, "mount": wait.mount.as_deref().map(printable)}),
+    )
+}
+
+fn root(teller: &Teller<'_>, origin: &Origin) -> Value {
+    let (profile, part) = (teller.selection.profile, origin.part);
+    let (process, site) = (profile.process_of(part.thread), teller.sites.of(part.stack));
+    json!({
+        "kind": origin.kind.name(),
+        "ns": origin.ns,
+        "pid": process.pid,
+        "tid": profile.threads[part.thread].tid,
+        "process": printable(&process.name),
+        "function": teller.sites.functions[site.function].name,
+        "object": part.activity.wait().and_then(|wait| object(teller, part.stack, wait, 1)),
+    })
 }
 
 /// One for each thread, state and list of functions.
@@ -57,6 +90,7 @@ fn causes(teller: &Teller<'_>, causes: &[Cause]) -> Vec<Value> {
     let mut sums = FxHashMap::<_, u64>::default();
     for cause in causes {
         match &cause.conduct {
+            Conduct::Outside(_) => {}
             Conduct::Unsampled(owner) => {
                 let key = (cause.relation, owner.pid, owner.tid, None, Vec::new());
                 *sums.entry(key).or_default() = cause.ns;
@@ -76,10 +110,7 @@ fn causes(teller: &Teller<'_>, causes: &[Cause]) -> Vec<Value> {
     sums.truncate(CAUSES);
     Vec::from_iter(sums.into_iter().map(|(Reverse(ns), (relation, pid, tid, state, path))| {
         json!({
-            "relation": match relation {
-                Relation::Holder => "holder",
-                Relation::Peer => "peer",
-            },
+            "relation": relation.name(),
             "pid": pid,
             "tid": tid,
             "ns": ns,

@@ -86,6 +86,8 @@ fn run(selection: &Selection<'_>) -> Value {
             "started_unix_ms": run.started_unix_ns / 1_000_000,
             "stack_bytes": run.stack_bytes,
             "whole_system": run.whole_system,
+            "command": run.command.as_deref().map(printable),
+            "wakers": run.wakers,
         },
         "duration_ns": selection.duration_ns(),
         "interval_ns": run.interval_ns,

@@ -107,6 +107,7 @@ impl<'a> Frames<'a> {
             "parent": process.parent,
             "name": printable(&process.name),
             "path": process.path.as_deref().map(printable),
+            "command": process.command.as_deref().map(printable),
             "jail": jail(process.jail.as_ref()),
             "kernel": process.is_kernel,
             "start_ns": process.start_ns,
@@ -165,6 +166,18 @@ impl<'a> Frames<'a> {
 pub(super) fn wait(wait: &Wait, age: Age) -> Value {
     let owner =
         |owner: &Owner| json!({"pid": owner.pid, "tid": owner.tid, "name": printable(&owner.name)});
+    let descriptor = |one: &sample_profile::Descriptor| {
+        let [name, remote] =
+            [&one.name, &one.remote].map(|it| (!it.is_empty()).then(|| printable(it)));
+        json!({
+            "kind": one.kind.name(),
+            "name": name,
+            "remote": remote,
+            "role": one.role.map(|role| role.name()),
+            "for_writing": one.for_writing,
+            "peers": Vec::from_iter(one.peers.iter().map(owner)),
+        })
+    };
     json!({
         "message": printable(&wait.message),
         "channel": (wait.channel != 0).then(|| hex(wait.channel)),
@@ -173,6 +186,9 @@ pub(super) fn wait(wait: &Wait, age: Age) -> Value {
         "mount": wait.mount.as_deref().map(printable),
         "pool": wait.pool.as_deref().map(printable),
         "device": wait.device.as_deref().map(printable),
+        "lock_name": wait.lock_name.as_deref().map(printable),
+        "descriptors": Vec::from_iter(wait.descriptors.iter().map(descriptor)),
+        "more_descriptors": wait.more_descriptors,
         "age_ns": age.ns,
         "age_is_exact": age.is_exact,
         "blocker": wait.blocker.as_ref().map(|blocker| json!({

@@ -88,10 +88,11 @@ pub(crate) fn write(selection: &Selection<'_>, out: &mut dyn Write) -> io::Resul
     draw(&frame, &visits, &counts, look, out)
 }
 
-/// `web1`, or `nginx on web1` where all the processes have one name.
+/// `web1`, or `nginx on web1` for a command, or where all the processes have one name.
 pub(crate) fn title(selection: &Selection<'_>) -> String {
     let mut names = selection.processes().map(|(process, _)| words::process_name(process));
     let only = names.next().filter(|first| names.all(|name| name == *first));
+    let only = selection.profile.run.command.as_deref().map(words::printable).or(only);
     match (only, &*words::printable(&selection.profile.run.host)) {
         (None, "") => "sample".into(),
         (None, host) => host.into(),
@@ -110,12 +111,18 @@ pub(crate) fn facts(selection: &Selection<'_>) -> Vec<String> {
         words::duration(selection.duration_ns()),
         format!("one sample is {}", words::duration(selection.sample_ns)),
     ];
+    if selection.is_still {
+        facts.splice(1.., [words::plural(selection.total() as usize, "thread")]);
+    }
     facts.retain(|fact| !fact.is_empty());
     facts
 }
 
 /// What a reader must know to trust the picture: losses, limits, and what was left out.
 pub(crate) fn caveats(selection: &Selection<'_>) -> Vec<String> {
+    if selection.is_still {
+        return Vec::new();
+    }
     let mut lines = accounting::warnings(selection.profile);
     lines.extend(selection.profile.notices.iter().map(|line| words::printable(line).into_owned()));
     lines.extend(accounting::scope(selection));

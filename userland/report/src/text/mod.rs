@@ -14,7 +14,7 @@ use crate::{
 };
 use rustc_hash::FxHashMap;
 use sample_analysis::{Activity, Age, Entry, Functions, Selection, by_thread, total};
-use sample_profile::{Process, Wait, WaitId, WaitState};
+use sample_profile::{Process, Profile, Wait, WaitId, WaitState};
 use std::{
     cmp::Reverse,
     io::{self, Write},
@@ -77,7 +77,7 @@ pub(crate) fn write(
     }
     let mut trees = Trees::new(selection.profile, &functions, options);
     for (process, entries) in selection.processes() {
-        write_process_heading(process, total(entries), out)?;
+        write_process_heading(selection.profile, process, total(entries), out)?;
         for threads in group_threads(entries, options.merge_threads.then_some(&trees)) {
             let entries = threads.concat();
             write_thread_heading(selection, &threads, out)?;
@@ -109,7 +109,12 @@ fn write_one_tree(
     Trees::new(selection.profile, functions, &options).write(&selection.entries, out)
 }
 
-fn write_process_heading(process: &Process, count: u64, out: &mut dyn Write) -> io::Result<()> {
+fn write_process_heading(
+    profile: &Profile,
+    process: &Process,
+    count: u64,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let no_path = if process.is_kernel { "[kernel]" } else { "[unknown]" };
     let path = printable(process.path.as_deref().unwrap_or(no_path));
     writeln!(
@@ -119,6 +124,9 @@ fn write_process_heading(process: &Process, count: u64, out: &mut dyn Write) -> 
         words::process_name(process)
     )?;
     writeln!(out, "{count} samples")?;
+    if let Some(descent) = phrases::descent(profile, process) {
+        writeln!(out, "Command: {descent}")?;
+    }
     match &process.jail {
         Some(jail) => writeln!(out, "In jail {} ({})", jail.id, printable(&jail.name)),
         None => Ok(()),
@@ -200,10 +208,17 @@ fn waits<'e>(
         let Activity::Waiting(id) = entry.activity else { continue };
         let wait = &selection.profile.waits[id];
         if wait.state != WaitState::Runnable {
-            let Wait {
-                state, message, interruptible, syscall, mount, pool, device, blocker, ..
-            } = wait;
-            let key = (state, message, interruptible, syscall, mount, pool, device, blocker);
+            let Wait { state, message, interruptible, syscall, mount, pool, device, .. } = wait;
+            let key = (
+                state,
+                message,
+                interruptible,
+                syscall,
+                mount,
+                pool,
+                device,
+                phrases::blocker(wait),
+            );
             let (_, count, age) = sums.entry(key).or_insert((id, 0, entry.age));
             (*count, *age) = (count.saturating_add(entry.count), entry.age.max(*age));
         }

@@ -3,6 +3,7 @@
 mod diff;
 mod formats;
 mod hangs;
+mod peers;
 #[allow(dead_code)]
 #[path = "../visual/scenes.rs"]
 mod scenes;
@@ -12,3 +13,4 @@ mod stuck;
 mod support;
 mod text;
 mod waits;
+mod wakers;

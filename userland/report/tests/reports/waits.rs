@@ -42,14 +42,17 @@ Idle, and left out: 200 threads with no sign of work.
 fn the_json_has_each_wait_with_its_object_and_causes() {
     let waits = waits(&convoy());
     let cause = |function, state, ns: u64| json!({"relation": "holder", "pid": 1, "tid": 12, "ns": ns, "state": state, "stack": ["start", function]});
+    let root = |kind, function, object: &Value, ns: u64| json!({"kind": kind, "ns": ns, "pid": 1, "tid": 12, "process": "app", "function": function, "object": object});
+    let disk = json!({"kind": "io", "name": "device ada0", "count": 1, "mount": null});
     let expected = json!({
         "function": "commit", "file": null, "line": null, "process": "app", "syscall": "futex",
         "waiting_ns": 800_000_000, "threads": 1, "idle": false,
-        "object": {"kind": "pthread-mutex", "name": "0xa0", "count": 1},
+        "object": {"kind": "pthread-mutex", "name": "0xa0", "count": 1, "mount": null},
         "causes": [cause("flush", "sleeping", 600_000_000), cause("encode", "running", 200_000_000)],
+        "roots": [root("device", "flush", &disk, 600_000_000), root("cpu", "encode", &Value::Null, 200_000_000)],
     });
     assert_eq!(waits[0], expected);
-    assert_eq!(waits[1]["object"], json!({"kind": "io", "name": "device ada0", "count": 1}));
+    assert_eq!(waits[1]["object"], disk);
     let idle = &waits[2];
     assert_eq!(
         (&idle["idle"], &idle["threads"], &idle["object"]),
@@ -75,7 +78,7 @@ fn causes_are_followed_across_processes_to_their_root() {
     let expected = "
 1. 4 worker processes spend 100% of their time in consume, waiting for a pipe
    - 100% from thread 31 of process 3 (producer), in append, waiting for file lock 0xa0
-     - 100% from thread 41 of process 4 (backup), in pack, on a CPU
+     - 100% from backup (pid 4), in pack, on a CPU
 ";
     assert_has(&summary(&scene.finish(100)), expected);
 }
@@ -239,6 +242,10 @@ proptest! {
         let waits = waits(&scene.finish(20));
         let all = plan.iter().flatten().filter(|&&deed| deed > 0).count() as u64 * ROUND_NS;
         prop_assert_eq!(waits.iter().map(|wait| wait["waiting_ns"].as_u64().unwrap()).sum::<u64>(), all);
+        for wait in &waits {
+            let roots = items(&wait["roots"]).map(|root| root["ns"].as_u64().unwrap());
+            prop_assert_eq!(Some(roots.sum()), wait["waiting_ns"].as_u64());
+        }
         for owner in 0..4 {
             let deeds = plan.iter().flat_map(|rounds| rounds.iter().zip(&plan[owner]));
             let expected = deeds.filter(|&(&deed, &its)| deed == owner as u32 + 2 && its == 0).count();

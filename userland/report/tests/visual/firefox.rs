@@ -55,11 +55,13 @@ impl Firefox {
         let mut browser =
             Self { socket, context: Value::Null, last_id: 0, faults: Vec::new(), process };
         browser.call("session.new", json!({"capabilities": {}}));
-        let context = browser.call("browsingContext.create", json!({"type": "tab"}))["context"].take();
+        let context =
+            browser.call("browsingContext.create", json!({"type": "tab"}))["context"].take();
         let events = ["log.entryAdded", "network.beforeRequestSent"];
         browser.call("session.subscribe", json!({"events": events, "contexts": [context]}));
         let viewport = json!({"width": SIZE[0], "height": SIZE[1]});
-        browser.call("browsingContext.setViewport", json!({"context": context, "viewport": viewport}));
+        browser
+            .call("browsingContext.setViewport", json!({"context": context, "viewport": viewport}));
         browser.context = context;
         browser
     }

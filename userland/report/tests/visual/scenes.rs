@@ -3,7 +3,7 @@
 use sample_profile::{
     Blocker, Builder, Counts, CpuMode, FrameId, Function, Image, Jail, Location, Owner, Probe,
     Process, Profile, Resource, Run, Sample, SourceLine, StackId, SweepCounts, ThreadId,
-    TimerCounts, Wait, WaitState,
+    TimerCounts, Wait, WaitState, Waker,
 };
 use sample_report::{Filter, Format, Selection, TextOptions};
 use std::ops::Range;
@@ -35,7 +35,7 @@ impl Scene {
         Self::of(Run::new(ROUND_NS))
     }
 
-    fn of(mut run: Run) -> Self {
+    pub fn of(mut run: Run) -> Self {
         run.cpus = vec![0, 1];
         Self { sample_ns: run.probe_interval_ns(0), builder: Builder::new(run) }
     }
@@ -80,6 +80,17 @@ impl Scene {
     }
 
     pub fn wait(&mut self, thread: ThreadId, stack: StackId, rounds: Range<u64>, wait: &Wait) {
+        self.woken(thread, stack, rounds, wait, None);
+    }
+
+    pub fn woken(
+        &mut self,
+        thread: ThreadId,
+        stack: StackId,
+        rounds: Range<u64>,
+        wait: &Wait,
+        waker: Option<Waker>,
+    ) {
         self.builder.begin_wait(
             thread,
             stack,
@@ -90,6 +101,7 @@ impl Scene {
         );
         let profile = self.builder.profile();
         let (pid, tid) = (profile.process_of(thread).pid, profile.threads[thread].tid);
+        waker.into_iter().for_each(|waker| self.builder.woken(pid.into(), tid, waker));
         self.builder.end_wait(pid.into(), tid, rounds.end);
     }
 
@@ -198,11 +210,7 @@ pub fn job(work: &[(&str, u64)], exits: bool) -> Profile {
         scene.run(thread, stack, now..now + rounds, CpuMode::User);
         now += rounds;
     }
-    scene.builder.rounds(now);
-    if exits {
-        scene.builder.process_gone(1);
-    }
-    scene.finish(now)
+    Profile { command_ended: exits, ..scene.finish(now) }
 }
 
 pub fn lossy() -> Profile {
