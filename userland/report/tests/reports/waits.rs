@@ -46,7 +46,7 @@ fn the_json_has_each_wait_with_its_object_and_causes() {
     let disk = json!({"kind": "io", "name": "device ada0", "count": 1, "mount": null});
     let expected = json!({
         "function": "commit", "file": null, "line": null, "process": "app", "syscall": "futex",
-        "waiting_ns": 800_000_000, "threads": 1, "idle": false,
+        "waiting_ns": 800_000_000, "threads": 1, "idle": false, "spinning": false,
         "object": {"kind": "pthread-mutex", "name": "0xa0", "count": 1, "mount": null},
         "causes": [cause("flush", "sleeping", 600_000_000), cause("encode", "running", 200_000_000)],
         "roots": [root("device", "flush", &disk, 600_000_000), root("cpu", "encode", &Value::Null, 200_000_000)],
