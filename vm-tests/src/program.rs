@@ -23,10 +23,12 @@ impl Program {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        // SAFETY: the closure makes only system calls, and neither allocates nor locks.
         unsafe {
             command.process_group(0).pre_exec(|| {
                 process::die_with_parent();
+                // A shell's background job ignores it, and a child would inherit that.
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
                 Ok(())
             })
         };

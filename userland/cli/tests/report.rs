@@ -104,6 +104,22 @@ fn filters_reach_the_report_and_an_empty_one_says_why() {
 }
 
 #[test]
+fn a_file_or_a_pipe_is_cut_by_the_clock_and_a_side_of_a_diff_by_its_own_range() {
+    let folder = Folder::new();
+    for input in ["run", "-"] {
+        // The run began with the Unix epoch.
+        let mut command = folder.command(&format!(
+            "report {input} --format folded --from 01:00:00.5 --to 1970-01-01T00:00:00.75Z"
+        ));
+        command.env("TZ", "CET-1").stdin(fs::File::open(folder.0.path().join("run")).unwrap());
+        assert_eq!(command.output().unwrap().stdout, b"app;nap 25\n");
+    }
+    assert_eq!(folder.sample("report run@..100ms --format folded", 0, "").out, "app;nap 10\n");
+    folder.sample("diff run@5.. run", 0, "run@5..: no samples match");
+    folder.sample("diff run@5 run", 2, "FROM..TO");
+}
+
+#[test]
 fn wrong_arguments_exit_with_2_and_spoil_nothing() {
     let folder = Folder::new();
     let capture = folder.read("run");
@@ -121,6 +137,10 @@ fn wrong_arguments_exit_with_2_and_spoil_nothing() {
         ("record -o run.html", "name of a report"),
         ("record -o - --last 5s", "name one with -o"),
         ("record -o - -- true", "standard output too"),
+        ("record --dir d --last 5s", "cannot be used with"),
+        ("record -o x --keep 1G", "cannot be used with"),
+        ("record --dir d --keep 5", "a size such as"),
+        ("--from 03:10", "count from the start of the run"),
         ("record -o run -- ./run", "would replace an input"),
         ("record -o run -- wc run", "would replace an input"),
     ] {

@@ -82,7 +82,7 @@ fn a_store_keeps_to_its_age() {
 #[test]
 fn a_deadlock_marks_a_store_and_writes_a_window() {
     let case = Case::new();
-    let program = case.start(&fixture!("blockers"), &["deadlock"]).asleep();
+    let program = case.start(&fixture!("blockers"), &["deadlock", "2"]).asleep();
     let (store, window) = (case.path("store"), case.path("window.sample"));
     let last = ["record", "-o", &window, "-p", &program.pid(), "--last", "30s", "--stall", "1"];
     let runs = [start(&case, &store, &program, &["--stall", "1"]), case.start_run(&last)];
@@ -103,7 +103,7 @@ fn a_full_disk_stops_neither_the_sampling_nor_the_exit() {
     let (program, store) = (case.start(&fixture!("chain"), &["spin"]), case.path("disk/store"));
     case.run("mount", &["-t", "tmpfs", "-o", "size=1m", "none", &case.path("disk")]).succeeds();
     let (_mount, filler) = (Mount(case.path("disk")), case.path("disk/filler"));
-    let fill = || fs::write(&filler, [1; 1 << 20]).unwrap_err();
+    let fill = || fs::write(&filler, vec![1; 2 << 20]).unwrap_err();
     fill();
     let run = start(&case, &store, &program, &[]);
     run.wait_for_stderr("No space left");

@@ -27,7 +27,7 @@ warm() { "$@" >/dev/null 2>&1; }
 warm cost warm true
 "#;
 
-fn count_instructions(script: &str) -> Result<Figures> {
+pub(super) fn count_instructions(script: &str) -> Result<Figures> {
     let machine = Machine { memory_mib: 4096, ..Machine::COUNTING };
     Figures::measure(machine, &format!("{PRELUDE}{script}"))
 }
@@ -45,7 +45,7 @@ impl Figures {
     }
 
     /// How much more `NAME.long` was than `NAME.short`, by this measure.
-    fn growth(&self, name: &str, measure: &str) -> Result<f64> {
+    pub(super) fn growth(&self, name: &str, measure: &str) -> Result<f64> {
         Ok(self.get(&format!("{name}.long.{measure}"))?
             - self.get(&format!("{name}.short.{measure}"))?)
     }

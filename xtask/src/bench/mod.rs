@@ -5,7 +5,9 @@ mod guest;
 mod klog;
 mod perf;
 mod row;
+mod segments;
 mod stacks;
+mod store;
 mod symbols;
 
 use std::path::PathBuf;
@@ -25,6 +27,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("starvation", freebsd::starvation),
     ("look", freebsd::look),
     ("scaling", freebsd::scaling),
+    ("store", store::measure),
+    ("memory", segments::memory),
+    ("part", segments::part),
     ("stacks", stacks::measure),
     ("perf", perf::measure),
     ("klog-decode", klog::decode),
@@ -85,6 +90,10 @@ fn children_seconds() -> f64 {
         libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
         usage
     };
+    seconds_of(&usage)
+}
+
+fn seconds_of(usage: &libc::rusage) -> f64 {
     [usage.ru_utime, usage.ru_stime]
         .iter()
         .map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6)

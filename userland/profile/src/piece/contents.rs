@@ -70,6 +70,12 @@ impl Piece {
         let floor = |ns: u64| ns.wrapping_sub(ns.cast_signed().rem_euclid(grain).cast_unsigned());
         let rough = |ns: u64| ns & u64::MAX << ns.checked_ilog2().unwrap_or(0).saturating_sub(2);
         let mut piece = self.clone();
+        // In order of time, a span differs least from the one before. The open ones stay last.
+        let mut spans = Vec::from_iter(self.tables.rows(&SPANS));
+        spans.sort_by_key(|&[_, _, _, first, rounds, since, ..]| {
+            (rounds == 0, first, since.cast_signed())
+        });
+        piece.tables.put(&SPANS, spans.into_iter());
         piece.tables.change(&SAMPLES, "time", floor);
         piece.tables.change(&SAMPLES, "lateness", rough);
         piece.tables.change(&SPANS, "since", floor);
