@@ -42,6 +42,8 @@ enum Task {
     LinuxTest(linux_test::Args),
     /// Check `sample klog` against a FreeBSD guest that logs a trace and panics
     KlogFreebsd(klog::freebsd::Args),
+    /// Check `sample klog` against a FreeBSD guest's planted faults and its textdump
+    KlogCrash(klog::freebsd::Args),
     /// Check `sample klog` against Debian's kernels, booted in QEMU
     KlogLinux(klog::linux::Args),
     /// Run every test that this machine can, and build the module
@@ -69,6 +71,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::VmRun(args) => return Ok(vm_run::run(args)),
         Task::VmTest(args) => vm_test::run(args)?,
         Task::KlogFreebsd(args) => klog::freebsd::run(args)?,
+        Task::KlogCrash(args) => klog::crash::run(args)?,
         Task::KlogLinux(args) => klog::linux::run(args)?,
         Task::LinuxTest(args) => linux_test::run(args)?,
         Task::Test => test::run()?,

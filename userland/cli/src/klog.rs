@@ -121,6 +121,7 @@ pub fn run(args: Args) -> Result<()> {
                 finder.search(path)?;
             }
         }
+        finder.flush()?;
     }
     reading.finish(&names.join(", "))
 }

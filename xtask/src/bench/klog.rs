@@ -1,21 +1,28 @@
 //! Decoding a kernel log beside the kernel's own script, and scanning one beside grep.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::{Row, Unit, cpu_seconds, release_cli};
+use crate::arch::Arch;
 use crate::debian::{DebianArch, Packages};
+use crate::guest::{self, Guest, Image, Machine};
 use crate::klog::debian_guest;
 use crate::klog::decoded::Decoder;
 use crate::process::Run;
+use crate::sets::Sets;
 use crate::workspace;
 
 const RUNS: usize = 5;
 const LOG_BYTES: usize = 500_000_000;
+const BOOTS_BYTES: usize = 100_000_000;
+const SMALL_TRACES: usize = 200_000;
+const PANIC_LIMIT: Duration = Duration::from_secs(600);
 const TRACES_IN_LOG: usize = 20;
 const PANIC: &str = "userland/klog/tests/cases/freebsd-amd64-panic.log";
 
@@ -54,14 +61,87 @@ pub fn scan() -> Result<Vec<Row>> {
     let [log, output] = ["messages", "output"].map(|name| scratch.path().join(name));
     write_large_log(&log)?;
     let ours = least_seconds(Command::new(sample).arg("klog").arg(&log), &output)?;
-    let found =
-        workspace::read_text(&output)?.lines().filter(|line| line.starts_with("Trace ")).count();
-    ensure!(found == TRACES_IN_LOG, "{found} traces are found, of {TRACES_IN_LOG}");
-    let mut grep = Command::new("grep");
-    let theirs =
-        least_seconds(grep.env("LC_ALL", "C").args(["-cE", r"\+0x[0-9a-f]+"]).arg(&log), &output)?;
+    expect_traces(&output, TRACES_IN_LOG)?;
+    let theirs = grep_seconds(&log, &output)?;
     let row = Row::new("Scanning a 500 MB log with few traces", Unit::Seconds, ours);
     Ok(vec![row.beside("grep -cE", theirs).target(5.0).goal(1.0)])
+}
+
+pub fn scan_linux() -> Result<Vec<Row>> {
+    let console = workspace::read_text(&debian_guest::collect(DebianArch::Amd64, true)?.log)?;
+    let (boot, rest) = console.split_once("Run /init").context("the log has no boot")?;
+    let start = rest.find("BUG: kernel NULL").context("the log has no oops")?;
+    let oops = rest[start..].split_inclusive("---[ end trace").next().unwrap_or_default();
+    scan_boots("Linux", boot, oops)
+}
+
+pub fn scan_freebsd() -> Result<Vec<Row>> {
+    let sets = Sets::find_or_download(Arch::Amd64)?;
+    let image = Image::new(&sets)?;
+    let (console, panic) = (guest::new_console_log("klog")?, ["sysctl", "debug.kdb.trap=1"]);
+    Guest::with_command(&image, Machine::DEFAULT, PANIC_LIMIT, &panic, &console)?
+        .wait(|_, _| Ok(()))?;
+    let text = workspace::read_text(&console)?;
+    fs::remove_file(console)?;
+    let (start, end) = text
+        .find("---<<BOOT>>---")
+        .zip(text.find("Fatal trap"))
+        .context("the guest did not panic")?;
+    scan_boots("FreeBSD", &text[start..end], &text[end..])
+}
+
+/// A real kernel's boot messages, repeated, with its `crash` after a few of the boots.
+fn scan_boots(system: &str, boot: &str, crash: &str) -> Result<Vec<Row>> {
+    let (sample, scratch) = (release_cli()?, workspace::scratch()?);
+    let [log, output] = ["messages", "output"].map(|name| scratch.path().join(name));
+    let boots = format!("{boot}\n").repeat(BOOTS_BYTES / TRACES_IN_LOG / boot.len());
+    workspace::write(&log, format!("{boots}{crash}\n").repeat(TRACES_IN_LOG))?;
+    let ours = least_seconds(Command::new(sample).arg("klog").arg(&log), &output)?;
+    expect_traces(&output, TRACES_IN_LOG)?;
+    let row = Row::new(format!("Scanning 100 MB of {system}'s boot messages"), Unit::Seconds, ours);
+    Ok(vec![row.beside("grep -cE", grep_seconds(&log, &output)?).target(5.0).goal(1.0)])
+}
+
+/// The peak memory for a log that must be turned around, beside the same log oldest first.
+pub fn order() -> Result<Vec<Row>> {
+    let (sample, scratch) = (release_cli()?, workspace::scratch()?);
+    let [log, output, peak] = ["messages", "output", "peak"].map(|name| scratch.path().join(name));
+    let trace = |number: usize| {
+        let (day, hour, minute) = (1 + number / 86_400, number / 3600 % 24, number / 60 % 60);
+        let start =
+            format!("2025-02-{day:02}T{hour:02}:{minute:02}:{:02} plover kernel: ", number % 60);
+        let frames = (0..4).map(|depth| {
+            let address = (number * 7919 + depth * 104_729) % 0xff_ffff;
+            format!("{start}#{depth} 0xffffffff80{address:06x} at f{}+0x{depth}5\n", address % 9973)
+        });
+        Vec::from_iter([format!("{start}KDB: stack backtrace:\n")].into_iter().chain(frames))
+    };
+    let mut lines = Vec::from_iter((0..SMALL_TRACES).flat_map(trace));
+    let mut measure = || -> Result<f64> {
+        workspace::write(&log, lines.concat())?;
+        lines.reverse();
+        // A child of ours would count the pages that it had from us.
+        let mut time = Command::new("/usr/bin/time");
+        time.args(["-f", "%M", "-o"]).arg(&peak).arg(&sample).arg("klog").arg(&log);
+        cpu_seconds(time.stdout(File::create(&output)?)).context("this needs GNU time")?;
+        expect_traces(&output, SMALL_TRACES)?;
+        Ok(workspace::read_text(&peak)?.trim().parse::<f64>()? * 1024.0)
+    };
+    let (oldest_first, newest_first) = (measure()?, measure()?);
+    let row = Row::new("Memory for 200,000 traces, newest first", Unit::Bytes, newest_first);
+    Ok(vec![row.beside("oldest first", oldest_first)])
+}
+
+fn expect_traces(output: &Path, expected: usize) -> Result<()> {
+    let found =
+        workspace::read_text(output)?.lines().filter(|line| line.starts_with("Trace ")).count();
+    ensure!(found == expected, "{found} traces are found, of {expected}");
+    Ok(())
+}
+
+fn grep_seconds(log: &Path, output: &Path) -> Result<f64> {
+    let mut grep = Command::new("grep");
+    least_seconds(grep.env("LC_ALL", "C").args(["-cE", r"\+0x[0-9a-f]+"]).arg(log), output)
 }
 
 /// The output goes to a file, as grep stops at its first match when it writes to /dev/null.

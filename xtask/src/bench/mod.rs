@@ -34,6 +34,9 @@ const BENCHMARKS: &[Benchmark] = &[
     ("perf", perf::measure),
     ("klog-decode", klog::decode),
     ("klog-scan", klog::scan),
+    ("klog-scan-linux", klog::scan_linux),
+    ("klog-scan-freebsd", klog::scan_freebsd),
+    ("klog-order", klog::order),
     ("addresses", symbols::measure),
 ];
 

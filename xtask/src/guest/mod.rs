@@ -7,6 +7,7 @@ mod machine;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
@@ -65,6 +66,7 @@ pub struct Guest {
     machine: Machine,
     hypervisor: Child,
     events: Channel,
+    event_disk: File,
     limit: Duration,
     console: PathBuf,
     dir: TempDir,
@@ -128,13 +130,21 @@ impl Guest {
         command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log);
         // SAFETY: the closure makes one system call.
         unsafe { command.pre_exec(die_with_parent) };
-        let events = Channel::new(File::open(&event_disk)?);
+        let disk = File::open(&event_disk)?;
+        let events = Channel::new(disk.try_clone()?);
         let hypervisor = command.spawn().with_context(|| {
             format!("cannot run {}; is it installed?", command.get_program().display())
         })?;
 
-        let mut guest =
-            Guest { machine, hypervisor, events, limit, console: console.to_owned(), dir };
+        let mut guest = Guest {
+            machine,
+            hypervisor,
+            events,
+            event_disk: disk,
+            limit,
+            console: console.to_owned(),
+            dir,
+        };
         match guest.next(Instant::now() + BOOT_LIMIT, true)? {
             Ok(_) => {}
             Err(End::Vanished) => bail!("the guest did not start\n{}", guest.evidence()),
@@ -179,6 +189,13 @@ impl Guest {
             }
             thread::sleep(POLL);
         }
+    }
+
+    /// The last bytes of vtbd1, where a panic dumps after `dumpon /dev/vtbd1`.
+    pub fn end_of_disk(&self, length: u64) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.event_disk.read_exact_at(&mut bytes, EVENT_DISK_BYTES - length)?;
+        Ok(bytes)
     }
 
     /// All that the console has shown so far.

@@ -6,13 +6,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::planted;
 use crate::debian::{DebianArch, Initramfs, Packages};
 
 pub const MODULE_SOURCE: &str = include_str!("klog_test.c");
 /// The value that the guest hands to the module. It fits a 32-bit register.
 pub const PLANTED: u64 = 0x5a17_c0de;
 
-const ARGUMENTS: &str = "printk.devkmsg=on sysrq_always_enabled";
+const ARGUMENTS: &str = "printk.devkmsg=on sysrq_always_enabled ignore_loglevel";
 const LAST_MESSAGE: &str = "Kernel panic - not syncing: sysrq triggered crash";
 
 /// A log, with the files that decode it.
@@ -32,13 +33,22 @@ fn gnu_triple(arch: DebianArch) -> &'static str {
     }
 }
 
-fn script() -> String {
+/// Whether `sample klog` reads this architecture's instructions.
+pub fn names_faults(arch: DebianArch) -> bool {
+    matches!(arch, DebianArch::Amd64 | DebianArch::Arm64)
+}
+
+fn script(arch: DebianArch) -> String {
+    let numbers = if names_faults(arch) { planted::numbers() } else { String::new() };
     format!(
         "dmesg -n 8
 insmod /klog_test.ko
 echo 2 > /proc/sys/kernel/hung_task_timeout_secs
 for action in dump warn interrupt hang fault kernel_fault; do
     sh -c \"echo $action {PLANTED:x} > /sys/module/klog_test/parameters/run\"
+done
+for number in {numbers}; do
+    sh -c \"printf 'planted %x' $number > /sys/module/klog_test/parameters/run\"
 done
 for each in $(seq 10); do sleep 1000 & done
 sleep 1000 | cat &
@@ -65,7 +75,7 @@ pub fn collect(arch: DebianArch, reuse: bool) -> Result<Evidence> {
         return Ok(evidence);
     }
     build_module(arch, &packages, release, &evidence.modules)?;
-    let mut root = Initramfs::new(&packages.busybox()?, &script())?;
+    let mut root = Initramfs::new(&packages.busybox()?, &script(arch))?;
     root.copy("klog_test.ko", &evidence.modules.join("klog_test.ko"))?;
     let partial_log = work.join("console.partial");
     eprintln!("booting {release}");
@@ -94,6 +104,7 @@ fn build_module(arch: DebianArch, packages: &Packages, release: &str, folder: &P
     let (headers, common) = assemble_headers(packages, release)?;
     fs::create_dir_all(folder)?;
     fs::write(folder.join("klog_test.c"), MODULE_SOURCE)?;
+    fs::write(folder.join("faults.h"), planted::SOURCE)?;
     fs::write(folder.join("Kbuild"), "obj-m := klog_test.o\n")?;
     let triple = gnu_triple(arch);
     let output = Command::new("make")

@@ -15,6 +15,20 @@ pub struct Trace {
     pub last_line: usize,
     pub frames: Vec<Frame>,
     pub warnings: Vec<String>,
+    pub diagnosis: Diagnosis,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Diagnosis {
+    pub summary: String,
+    pub function: Option<String>,
+    pub instruction: Option<Instruction>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Instruction {
+    pub expression: Option<String>,
+    pub pointer_value: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -9,6 +9,8 @@
 #include <linux/module.h>
 #include <linux/string.h>
 
+#include "faults.h"
+
 #define opaque __attribute__((noipa))
 /* Work after a call keeps it from becoming a jump. */
 #define no_tail_call() barrier()
@@ -109,6 +111,7 @@ static const struct {
 	{ "hang", klog_hang },
 	{ "fault", klog_fault },
 	{ "kernel_fault", klog_kernel_fault },
+	{ "planted", plant_fault },
 };
 
 static int klog_run(const char *request, const struct kernel_param *parameter)

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 
 use super::debian_guest::{self, MODULE_SOURCE, PLANTED};
 use super::decoded::{Decoder, Trace, frame_of};
-use super::{checks, host_cli};
+use super::{checks, host_cli, planted};
 use crate::debian::DebianArch;
 
 /// The kernel's own threads alone are more than this.
@@ -43,6 +43,14 @@ fn check(arch: DebianArch, sample: &Path, reuse: bool) -> Result<()> {
     checks::nothing_is_flagged(&traces)?;
     check_lines(&traces)?;
     check_variables(arch, &traces)?;
+    if debian_guest::names_faults(arch) {
+        println!("{}: {}", arch.name(), planted::check(&traces)?);
+        let in_kernel = &trace_of(&traces, "match_string")?.diagnosis.summary;
+        ensure!(
+            in_kernel.ends_with("where `array` is NULL"),
+            "of match_string we say: {in_kernel}"
+        );
+    }
     let compared = checks::agree_with_llvm(&traces, &evidence.vmlinux, 0)?;
     let swapped = checks::swaps_are_flagged(&decoder, &evidence.log, &traces)?;
     println!(
@@ -52,6 +60,11 @@ fn check(arch: DebianArch, sample: &Path, reuse: bool) -> Result<()> {
         traces.len()
     );
     Ok(())
+}
+
+fn trace_of<'a>(traces: &'a [Trace], function: &str) -> Result<&'a Trace> {
+    let found = traces.iter().find(|trace| trace.diagnosis.function.as_deref() == Some(function));
+    found.with_context(|| format!("no diagnosis blames {function}"))
 }
 
 fn check_lines(traces: &[Trace]) -> Result<()> {

@@ -1,10 +1,12 @@
 //! Proof of `sample klog` on the logs of real kernels.
 
 mod checks;
+pub mod crash;
 pub mod debian_guest;
 pub mod decoded;
 pub mod freebsd;
 pub mod linux;
+mod planted;
 
 use std::path::PathBuf;
 

@@ -35,24 +35,26 @@ impl Decoder {
         Some(format!("{NOT_THIS_KERNEL}: {path} is a {name} kernel"))
     }
 
-    pub(super) fn doubts(&self, trace: &Trace, sites: &[Located]) -> Vec<String> {
+    /// The signs that the files are of another build. `other_code` is a frame whose `Code:` differs.
+    pub(super) fn mismatches(
+        &self,
+        trace: &Trace,
+        sites: &[Located],
+        other_code: Option<&Frame>,
+    ) -> Vec<String> {
         let frames = || trace.frames.iter().zip(sites);
-        let missed = |miss: Miss| {
-            frames()
-                .filter(move |(frame, site)| frame.reliable && site.as_ref().err() == Some(&miss))
-                .map(|(frame, _)| frame)
-        };
+        let missed = |miss| list(missed(trace, sites, miss));
         let mut reasons: Vec<String> = self.other_build(trace, sites).collect();
         reasons.extend(
-            list(missed(Miss::WrongSize))
-                .map(|list| format!("the function has another size at {list}")),
+            other_code.map(|frame| format!("its Code: line has other instructions at {frame}")),
         );
-        let mut advice = Vec::new();
-        if let Some(list) = list(missed(Miss::NoSymbol)) {
-            match trace.system {
-                System::Linux => reasons.push(format!("they have no symbol for {list}")),
-                System::FreeBsd => advice.push(format!("no file has a symbol for {list}; if a module holds it, name its folder with --modules")),
-            }
+        reasons.extend(
+            missed(Miss::WrongSize).map(|list| format!("the function has another size at {list}")),
+        );
+        if trace.system == System::Linux {
+            reasons.extend(
+                missed(Miss::NoSymbol).map(|list| format!("they have no symbol for {list}")),
+            );
         }
         reasons
             .extend(moved_unevenly(frames()).map(|frame| format!("{frame} is at another address")));
@@ -60,22 +62,7 @@ impl Decoder {
             has_no_listed_calls(frames())
                 .then(|| "they have no call where the callers return to".to_owned()),
         );
-        let mut doubts: Vec<String> =
-            reasons.iter().map(|reason| format!("{NOT_THIS_KERNEL}: {reason}")).collect();
-        doubts.extend(impossible_calls(trace, sites));
-        doubts.extend(advice);
-        let modules: BTreeSet<&str> =
-            missed(Miss::NoModule).filter_map(|frame| frame.module.as_deref()).collect();
-        doubts.extend(
-            modules
-                .iter()
-                .map(|name| format!("module {name} is not found; name its folder with --modules")),
-        );
-        doubts.extend(
-            list(missed(Miss::Ambiguous))
-                .map(|list| format!("several functions fit {list}, so no line is shown")),
-        );
-        doubts
+        reasons.iter().map(|reason| format!("{NOT_THIS_KERNEL}: {reason}")).collect()
     }
 
     fn other_build(&self, trace: &Trace, sites: &[Located]) -> impl Iterator<Item = String> {
@@ -102,6 +89,40 @@ impl Decoder {
         }
         reasons.into_iter()
     }
+}
+
+/// What else a reader should know: impossible calls, and files that are missing.
+pub(super) fn others(trace: &Trace, sites: &[Located]) -> Vec<String> {
+    let missed = |miss| missed(trace, sites, miss);
+    let mut doubts = impossible_calls(trace, sites);
+    if let Some(list) = list(missed(Miss::NoSymbol)).filter(|_| trace.system == System::FreeBsd) {
+        doubts.push(format!(
+            "no file has a symbol for {list}; if a module holds it, name its folder with --modules"
+        ));
+    }
+    let modules: BTreeSet<&str> =
+        missed(Miss::NoModule).filter_map(|frame| frame.module.as_deref()).collect();
+    doubts.extend(
+        modules
+            .iter()
+            .map(|name| format!("module {name} is not found; name its folder with --modules")),
+    );
+    doubts.extend(
+        list(missed(Miss::Ambiguous))
+            .map(|list| format!("several functions fit {list}, so no line is shown")),
+    );
+    doubts
+}
+
+fn missed<'a>(
+    trace: &'a Trace,
+    sites: &'a [Located],
+    miss: Miss,
+) -> impl Iterator<Item = &'a Frame> {
+    let frames = trace.frames.iter().zip(sites);
+    frames
+        .filter(move |(frame, site)| frame.reliable && site.as_ref().err() == Some(&miss))
+        .map(|(frame, _)| frame)
 }
 
 fn other_build_id(logged: Option<&str>, image: &Image) -> Option<String> {

@@ -5,6 +5,7 @@ mod calls;
 mod die;
 mod doubts;
 mod guesses;
+mod instruction;
 mod locate;
 mod modules;
 mod site;
@@ -105,7 +106,17 @@ impl Decoder {
         }
         self.check_calls(trace, &sites);
         self.judge_guesses(&mut trace.frames, &sites);
-        trace.warnings.append(&mut self.doubts(trace, &sites));
+        let stopped = diagnosis::stopped_frame(trace)
+            .and_then(|index| Some((&trace.frames[index], sites[index].as_ref().ok()?)));
+        let explained = stopped.map(|(frame, site)| instruction::explain(trace, frame, site));
+        let other_code =
+            stopped.filter(|_| matches!(explained, Some(Err(_)))).map(|(frame, _)| frame);
+        let mismatches = self.mismatches(trace, &sites, other_code);
+        if mismatches.is_empty() {
+            trace.diagnosis.instruction = explained.and_then(|explained| explained.ok()?);
+        }
+        let doubts = doubts::others(trace, &sites);
+        trace.warnings.extend(mismatches.into_iter().chain(doubts));
         diagnosis::diagnose(trace);
     }
 

@@ -40,7 +40,7 @@ pub(super) fn name(declared: Option<&Die<'_>>) -> String {
 }
 
 /// The type under its typedefs and qualifiers.
-fn plain<'a>(declared: &Die<'a>) -> Option<Die<'a>> {
+pub(super) fn plain<'a>(declared: &Die<'a>) -> Option<Die<'a>> {
     let wrappers = [
         gimli::DW_TAG_typedef,
         gimli::DW_TAG_const_type,
@@ -53,12 +53,43 @@ fn plain<'a>(declared: &Die<'a>) -> Option<Die<'a>> {
     chain.find(|die| !wrappers.contains(&die.tag))
 }
 
+/// What a pointer points to, which is `None` for `void`.
+pub(super) fn pointee<'a>(declared: &Die<'a>) -> Option<Option<Die<'a>>> {
+    let pointer = plain(declared).filter(|die| die.tag == gimli::DW_TAG_pointer_type)?;
+    Some(pointer.declared_type().filter(|pointee| plain(pointee).is_some()))
+}
+
+pub(super) fn is_scalar(declared: &Die<'_>) -> bool {
+    let tags =
+        [gimli::DW_TAG_base_type, gimli::DW_TAG_pointer_type, gimli::DW_TAG_enumeration_type];
+    plain(declared).is_some_and(|die| tags.contains(&die.tag))
+}
+
+/// The lengths of an array, outermost first.
+pub(super) fn dimensions(array: &Die<'_>) -> Vec<Option<u64>> {
+    let length = |range: &Die<'_>| {
+        range
+            .number(gimli::DW_AT_count)
+            .or_else(|| range.number(gimli::DW_AT_upper_bound)?.checked_add(1))
+    };
+    array.children().iter().map(length).collect()
+}
+
 /// In bytes.
 pub(super) fn size(declared: &Die<'_>) -> Option<u64> {
-    let plain = plain(declared)?;
+    let (mut plain, mut count) = (plain(declared)?, 1_u64);
+    for _ in 0..MAX_CHAIN {
+        if plain.tag != gimli::DW_TAG_array_type {
+            break;
+        }
+        count = dimensions(&plain)
+            .into_iter()
+            .try_fold(count, |count, length| count.checked_mul(length?))?;
+        plain = self::plain(&plain.declared_type()?)?;
+    }
     let pointer = (plain.tag == gimli::DW_TAG_pointer_type)
         .then(|| plain.unit.encoding().address_size.into());
-    plain.number(gimli::DW_AT_byte_size).or(pointer)
+    plain.number(gimli::DW_AT_byte_size).or(pointer)?.checked_mul(count)
 }
 
 /// `value` has no bits above `bits`, which is from 8 to 128.

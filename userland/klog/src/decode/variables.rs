@@ -1,8 +1,11 @@
 //! The arguments and locals of an interrupted frame, as far as its registers hold them.
 
-use gimli::{AttributeValue, Endianity, EvaluationResult, Expression, Location, Piece, Value};
+use gimli::{
+    AttributeValue, Dwarf, Endianity, EvaluationResult, Expression, Location, Piece, Value,
+};
 use sample_symbols::Reader;
 
+use super::binary::CompiledFunction;
 use super::die::{Die, MAX_CHAIN};
 use super::site::CodeSite;
 use super::types;
@@ -11,54 +14,105 @@ use crate::trace::{Register, Variable};
 
 /// A real expression has a few dozen steps at most.
 const MAX_STEPS: u32 = 1000;
+/// Two values that no sum of a register and a constant confuses with anything else.
+const TRIALS: [u64; 2] = [0x1234_5678_9abc_def1, 0xfedc_0123_4567_8906];
 
-/// What is known of the machine at the pc.
-struct State<'a> {
-    arch: Arch,
-    registers: &'a [Register],
+/// What is known of the CPU at the pc.
+struct CpuState<'a> {
+    /// By DWARF's numbers.
+    registers: &'a [(u16, u64)],
     pc: u64,
     big_endian: bool,
+    /// The function's, if the registers give it.
+    frame_base: Option<u64>,
+}
+
+/// A variable that is in scope.
+pub(super) struct Visible<'a> {
+    pub die: Die<'a>,
+    /// The function that declares it.
+    pub function: String,
+    pub inline_depth: usize,
+}
+
+/// A variable whose value, or whose address, is a register plus `offset`.
+pub(super) struct Derived<'a> {
+    pub variable: Visible<'a>,
+    pub offset: i64,
+    pub is_in_memory: bool,
 }
 
 /// Innermost function first, and within one, in the order of the source.
 pub(super) fn of(site: &CodeSite, arch: Arch, registers: &[Register]) -> Option<Vec<Variable>> {
-    let function = site.function()?;
-    let dwarf = site.binary.image.dwarf()?;
+    let (function, dwarf) = (site.function()?, site.binary.image.dwarf()?);
     let big_endian = site.binary.image.endian().is_big_endian();
-    let state = State { arch, registers, pc: site.lookup(), big_endian };
-    let mut scope = Die::root(&dwarf, function.unit)?.at(function.entry)?;
-    let (mut owner, mut inline_depth) = (scope.name().unwrap_or_default(), 0);
+    let numbered =
+        registers.iter().filter_map(|it| Some((arch.dwarf_register(&it.name)?, it.value)));
+    let registers = &Vec::from_iter(numbered);
+    let state = CpuState { registers, pc: site.lookup(), big_endian, frame_base: None };
+    let describe = |Visible { die, function, inline_depth }| {
+        let declared_type = die.declared_type();
+        Some(Variable {
+            function,
+            name: die.name()?,
+            type_name: Some(types::name(declared_type.as_ref())),
+            argument: die.tag == gimli::DW_TAG_formal_parameter,
+            value: declared_type.and_then(|declared| state.value(&die, &declared)),
+            inline_depth,
+        })
+    };
+    let scope = Die::root(&dwarf, function.unit)?.at(function.entry)?;
+    Some(visible(scope, state.pc).into_iter().filter_map(describe).collect())
+}
+
+/// The variables that follow from `register` alone, on a little-endian CPU.
+pub(super) fn derived_from<'a>(
+    dwarf: &'a Dwarf<Reader<'a>>,
+    function: &CompiledFunction,
+    pc: u64,
+    register: u16,
+) -> Vec<Derived<'a>> {
+    let Some(scope) = Die::root(dwarf, function.unit).and_then(|root| root.at(function.entry))
+    else {
+        return Vec::new();
+    };
+    let derive = |variable: Visible<'a>| {
+        let [first, second] = TRIALS.map(|trial| {
+            let registers = &[(register, trial)];
+            let mut state = CpuState { registers, pc, big_endian: false, frame_base: None };
+            state.frame_base = state.word(&scope, gimli::DW_AT_frame_base).map(|(base, _)| base);
+            let (word, is_in_memory) = state.word(&variable.die, gimli::DW_AT_location)?;
+            Some((word.wrapping_sub(trial) as i64, is_in_memory))
+        });
+        let (offset, is_in_memory) = first.filter(|_| first == second)?;
+        Some(Derived { variable, offset, is_in_memory })
+    };
+    visible(scope.clone(), pc).into_iter().filter_map(derive).collect()
+}
+
+fn visible(mut scope: Die<'_>, pc: u64) -> Vec<Visible<'_>> {
+    let (mut function, mut inline_depth) = (scope.name().unwrap_or_default(), 0);
     let mut found = Vec::new();
     for _ in 0..MAX_CHAIN {
         let children = scope.children();
         let mut declared: Vec<_> = children.iter().filter(|child| is_variable(child)).collect();
         // Compilers reorder the variables of an inlined copy.
         declared.sort_by_key(|die| die.origins().last().map(|origin| origin.offset));
-        found.extend(declared.into_iter().filter_map(|die| {
-            let declared_type = die.declared_type();
-            Some(Variable {
-                function: owner.clone(),
-                name: die.name()?,
-                type_name: Some(types::name(declared_type.as_ref())),
-                argument: die.tag == gimli::DW_TAG_formal_parameter,
-                value: declared_type.and_then(|declared| state.value(die, &declared)),
-                inline_depth,
-            })
-        }));
+        let declared = declared.into_iter().cloned();
+        found.extend(declared.map(|die| Visible { die, function: function.clone(), inline_depth }));
         let is_scope = |die: &Die<'_>| {
             matches!(die.tag, gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine)
         };
-        let Some(inner) = children.into_iter().find(|die| is_scope(die) && die.holds(state.pc))
-        else {
+        let Some(inner) = children.into_iter().find(|die| is_scope(die) && die.holds(pc)) else {
             break;
         };
         if inner.tag == gimli::DW_TAG_inlined_subroutine {
-            (owner, inline_depth) = (inner.name().unwrap_or_default(), inline_depth + 1);
+            (function, inline_depth) = (inner.name().unwrap_or_default(), inline_depth + 1);
         }
         scope = inner;
     }
     found.sort_by_key(|variable| std::cmp::Reverse(variable.inline_depth));
-    Some(found)
+    found
 }
 
 /// Leaves out what only stands in a function: externs, statics and the compiler's own.
@@ -78,7 +132,18 @@ fn is_variable(die: &Die<'_>) -> bool {
         })
 }
 
-impl State<'_> {
+impl CpuState<'_> {
+    /// The word that a location holds, or with `true`, the address at which it is.
+    fn word(&self, die: &Die<'_>, location: gimli::DwAt) -> Option<(u64, bool)> {
+        let pieces = self.evaluate(die, self.expression(die, die.attribute(location)?)?)?;
+        match pieces[..] {
+            [Piece { location: Location::Address { address }, size_in_bits: None, .. }] => {
+                Some((address, true))
+            }
+            _ => Some((self.join(&pieces, 64, die)? as u64, false)),
+        }
+    }
+
     fn value(&self, variable: &Die<'_>, declared: &Die<'_>) -> Option<String> {
         let bits = types::size(declared).filter(|size| (1..=16).contains(size))? * 8;
         let value = match variable.attribute(gimli::DW_AT_location) {
@@ -128,9 +193,7 @@ impl State<'_> {
     }
 
     fn register(&self, number: gimli::Register) -> Option<u64> {
-        let is_wanted =
-            |register: &&Register| self.arch.dwarf_register(&register.name) == Some(number.0);
-        self.registers.iter().find(is_wanted).map(|register| register.value)
+        self.registers.iter().find(|(known, _)| *known == number.0).map(|&(_, value)| value)
     }
 
     /// Gives up on whatever needs memory, a caller's state or the kernel's load address.
@@ -153,6 +216,9 @@ impl State<'_> {
                     let value =
                         Value::from_u64(value_type(base_type)?, self.register(register)?).ok()?;
                     evaluation.resume_with_register(value)
+                }
+                EvaluationResult::RequiresFrameBase => {
+                    evaluation.resume_with_frame_base(self.frame_base?)
                 }
                 EvaluationResult::RequiresBaseType(offset) => {
                     evaluation.resume_with_base_type(value_type(offset)?)

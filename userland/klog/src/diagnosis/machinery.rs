@@ -42,7 +42,7 @@ const MACHINERY: &str = "
     pv_queued_spin_lock* osq_lock lock_acquire* lock_release* lock_is_held* lockdep_*
     register_lock_class validate_chain check_prev_add* check_prevs_add check_noncircular
     check_deadlock print_circular_bug* print_deadlock_bug print_usage_bug mark_lock* mark_usage
-    sanitizer_cov_*
+    sanitizer_cov_* rpc_wait_bit* folio_wait_bit* wait_on_page_bit* wait_on_buffer spl_debug_*
 
     memcpy* memmove* memset* memcmp* bcopy bzero bcmp strlen strnlen strcmp strncmp strcpy
     strncpy strlcpy strscpy pi_mem* pi_str* atomic_* atomic64_* arch_atomic* raw_atomic*
@@ -64,7 +64,7 @@ const ALLOCATORS: [&str; 10] = [
 ];
 
 /// Where threads begin, and where they enter the kernel. These differ between machines.
-const ROOTS: [&str; 16] = [
+const ROOTS: [&str; 17] = [
     "fork_exit",
     "fork_trampoline",
     "amd64_syscall",
@@ -81,6 +81,7 @@ const ROOTS: [&str; 16] = [
     "invoke_syscall",
     "el0_svc",
     "ret_from_",
+    "kthread",
 ];
 
 struct Names {
@@ -103,7 +104,7 @@ pub(super) fn source_name(symbol: &str) -> &str {
     name.split_once('.').map_or(name, |(name, _)| name)
 }
 
-pub(super) fn is_machinery(symbol: &str) -> bool {
+pub(crate) fn is_machinery(symbol: &str) -> bool {
     let name = source_name(symbol).trim_start_matches('_');
     let Names { whole, starts } = &*NAMES;
     let before = &starts[..starts.partition_point(|start| *start <= name)];

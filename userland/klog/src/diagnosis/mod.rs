@@ -4,8 +4,8 @@ mod address;
 mod machinery;
 
 use address::PointerOrigin;
-pub(crate) use machinery::is_outermost;
-use machinery::{is_allocator, is_machinery, is_root, source_name};
+use machinery::{is_allocator, is_root, source_name};
+pub(crate) use machinery::{is_machinery, is_outermost};
 
 use crate::trace::{Access, Diagnosis, Frame, Instruction, Kind, Trace};
 
@@ -23,12 +23,17 @@ struct Happening {
 pub(crate) fn diagnose(trace: &mut Trace) {
     read_arm64_registers(trace);
     let is_trap = is_trap(trace);
+    let says = |words: &[&str]| {
+        trace.message.as_ref().is_some_and(|it| words.iter().any(|w| it.contains(w)))
+    };
     let was_interrupted =
-        matches!(trace.kind, Kind::SoftLockup | Kind::HardLockup | Kind::RcuStall);
+        matches!(trace.kind, Kind::SoftLockup | Kind::HardLockup | Kind::RcuStall)
+            || says(&["softlockup: ", "Hard LOCKUP", "RCU Stall"]);
     let start = stopped_frame(trace).filter(|_| is_trap || was_interrupted).unwrap_or(0);
-    let is_leak = trace.kind == Kind::Leak;
+    let blames_caller =
+        trace.kind == Kind::Leak || says(&["sleeping function called", "allocation failure"]);
     for (index, frame) in trace.frames.iter_mut().enumerate() {
-        let is_listed = |symbol| is_machinery(symbol) || is_leak && is_allocator(symbol);
+        let is_listed = |symbol| is_machinery(symbol) || blames_caller && is_allocator(symbol);
         frame.machinery = index < start || frame.symbol.as_deref().is_some_and(is_listed);
     }
     let own = || trace.frames.iter().enumerate().filter(|(_, f)| f.reliable && !f.machinery);
@@ -39,7 +44,10 @@ pub(crate) fn diagnose(trace: &mut Trace) {
     let Happening { what, class } = happening(trace, is_trap);
     let is_failure = is_trap || matches!(trace.kind, Kind::Panic | Kind::Oops | Kind::Warning);
     let callers = own().map(|(_, frame)| frame).filter(|_| trace.unlisted_trap.is_none());
-    let signature = signature(&class, culprit.into_iter().chain(callers.skip(1)), is_failure);
+    // Some old kernels are sure of no frame. Their guesses still tell one report from another.
+    let guesses = trace.frames.iter().filter(|frame| culprit.is_none() && !frame.machinery);
+    let frames = culprit.into_iter().chain(callers.skip(1)).chain(guesses);
+    let signature = signature(&class, frames, is_failure);
 
     let instruction = trace.diagnosis.instruction.take();
     let mut summary = what.clone();
@@ -151,6 +159,9 @@ fn happening(trace: &Trace, is_trap: bool) -> Happening {
             new(&format!("the kernel panicked: {text}"), &class)
         }
         Kind::Panic => new("the kernel panicked", "panic"),
+        Kind::Debugger if trace.frames.iter().any(|frame| frame.is_named(&["panic", "vpanic"])) => {
+            new("the kernel panicked", "panic")
+        }
         Kind::Oops | Kind::Bug | Kind::Warning => {
             new(&format!("the kernel trapped: {message}"), "trap")
         }
@@ -234,7 +245,8 @@ fn constant_words(text: &str) -> String {
 /// Offsets, modules and inlined functions change with the build, so it has only symbols. A
 /// failure is known by its function alone, since one bug has many callers.
 fn signature<'a>(class: &str, frames: impl Iterator<Item = &'a Frame>, is_failure: bool) -> String {
-    let mut names: Vec<&str> = Vec::new();
+    let (mut names, mut frames) = (Vec::<&str>::new(), frames.peekable());
+    let Some(&first) = frames.peek() else { return class.to_owned() };
     for frame in frames {
         let name = frame.symbol.as_deref().map_or("?", source_name);
         let is_settled = is_failure && names.first().is_some_and(|first| *first != "?");
@@ -245,7 +257,13 @@ fn signature<'a>(class: &str, frames: impl Iterator<Item = &'a Frame>, is_failur
             names.push(name);
         }
     }
-    if names.is_empty() { class.to_owned() } else { format!("{class} in {}", names.join(" < ")) }
+    // It is better to count one bug twice than to take all that have no names for one.
+    match names[..] {
+        ["?"] => format!("{class} at {first}"),
+        _ => {
+            format!("{class} {} {}", if first.reliable { "in" } else { "near" }, names.join(" < "))
+        }
+    }
 }
 
 /// `f [module] (file.c:1)`, with the innermost inlined function that is no machinery.
@@ -268,10 +286,16 @@ fn whereabouts(frame: &Frame) -> String {
 }
 
 fn operand(instruction: &Instruction) -> Option<String> {
-    let expression = instruction.expression.as_ref()?;
-    Some(match instruction.pointer.as_ref().zip(instruction.pointer_value) {
-        Some((pointer, 0)) => format!("`{expression}`, where `{pointer}` is NULL"),
-        Some((pointer, value)) => format!("`{expression}`, where `{pointer}` is {value:#x}"),
-        None => format!("`{expression}`"),
+    let value = instruction.pointer_value.map(|value| match value {
+        0 => "NULL".to_owned(),
+        _ => format!("{value:#x}"),
+    });
+    Some(match (&instruction.expression, &instruction.pointer, value) {
+        (Some(expression), Some(pointer), Some(value)) => {
+            format!("`{expression}`, where `{pointer}` is {value}")
+        }
+        (Some(expression), ..) => format!("`{expression}`"),
+        (None, Some(pointer), Some(value)) => format!("through `{pointer}`, which is {value}"),
+        (None, pointer, _) => format!("through `{}`", pointer.as_ref()?),
     })
 }

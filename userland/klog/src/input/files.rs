@@ -6,12 +6,15 @@ use std::path::Path;
 
 use super::{Traces, unpack};
 use crate::group::DumpInfo;
+use crate::scan::pstore;
 
 const MAX_FILES: usize = 10_000;
 const MAX_FOLDER_DEPTH: usize = 8;
 const MAX_ARCHIVE_DEPTH: usize = 3;
 /// DDB captures at most 5 MiB, and a message buffer is smaller.
 const MAX_TEXTDUMP_MEMBER: u64 = 64 << 20;
+/// Many times what a pstore holds.
+const MAX_PARTS: u64 = 16 << 20;
 const MAX_INFO: u64 = 64 << 10;
 /// In the order in which the kernel had them.
 const TEXTDUMP_MEMBERS: [&str; 4] = ["version.txt", "msgbuf.txt", "panic.txt", "ddb.txt"];
@@ -31,16 +34,29 @@ pub type Visitor<'v> = dyn FnMut(LogFile<'_>) -> io::Result<()> + 'v;
 pub struct LogFinder<'v> {
     visit: &'v mut Visitor<'v>,
     files: usize,
+    /// The files of pstore that came in a row. Together they make one log.
+    parts: Vec<(String, Vec<u8>)>,
 }
 
 impl<'v> LogFinder<'v> {
     pub fn new(visit: &'v mut Visitor<'v>) -> Self {
-        Self { visit, files: 0 }
+        Self { visit, files: 0, parts: Vec::new() }
     }
 
     /// A file, or all the files in a folder.
     pub fn search(&mut self, path: &Path) -> io::Result<()> {
         self.path(path, 0)
+    }
+
+    /// Visits the last log, if that was waiting for more of its files.
+    pub fn flush(&mut self) -> io::Result<()> {
+        let mut parts = std::mem::take(&mut self.parts);
+        let Some((name, _)) = parts.first().cloned() else { return Ok(()) };
+        let traces = match parts.len() {
+            1 => Traces::new(io::Cursor::new(parts.remove(0).1)),
+            _ => Traces::of_members(parts),
+        };
+        (self.visit)(LogFile::Log(&name, Box::new(traces)))
     }
 
     /// A file that is open already. A pipe is read as a live log.
@@ -97,17 +113,45 @@ impl<'v> LogFinder<'v> {
     }
 
     fn stored(&mut self, name: &str, file: Box<dyn Read + '_>, depth: usize) -> io::Result<()> {
-        match unpack::open(file).and_then(peek_for_tar) {
-            Ok((true, archive)) => self.archive(name, Box::new(archive), depth),
-            Ok((false, file)) if file.get_ref().0.get_ref().starts_with(b"Dump header from") => {
-                let mut text = Vec::new();
-                match file.take(MAX_INFO).read_to_end(&mut text) {
-                    Ok(_) => (self.visit)(LogFile::Info(name, DumpInfo::parse(&text))),
-                    Err(error) => self.fail(name, error),
-                }
-            }
-            Ok((false, log)) => (self.visit)(LogFile::Log(name, Box::new(Traces::new(log)))),
-            Err(error) => self.fail(name, error),
+        let mut file = match unpack::open(file).and_then(peek_for_tar) {
+            Ok((true, archive)) => return self.archive(name, Box::new(archive), depth),
+            Ok((false, file)) => file,
+            Err(error) => return self.fail(name, error),
+        };
+        let head = String::from_utf8_lossy(file.get_ref().0.get_ref());
+        let first_line = head.lines().next().unwrap_or_default();
+        let (is_info, is_part) =
+            (first_line.starts_with("Dump header from"), pstore::header(first_line).is_some());
+        let room =
+            MAX_PARTS.saturating_sub(self.parts.iter().map(|(_, text)| text.len() as u64).sum());
+        let limit = if is_info {
+            MAX_INFO
+        } else if is_part {
+            room
+        } else {
+            0
+        };
+        let mut text = Vec::new();
+        if let Err(error) = file.by_ref().take(limit).read_to_end(&mut text) {
+            return self.fail(name, error);
+        }
+        let is_part = is_part && (text.len() as u64) < limit;
+        let folder = |name| Path::new(name).parent();
+        if !is_part
+            || self.parts.last().is_some_and(|(last, _)| folder(last.as_str()) != folder(name))
+        {
+            self.flush()?;
+        }
+        if is_part {
+            self.parts.push((name.to_owned(), text));
+            Ok(())
+        } else if is_info {
+            (self.visit)(LogFile::Info(name, DumpInfo::parse(&text)))
+        } else {
+            (self.visit)(LogFile::Log(
+                name,
+                Box::new(Traces::new(io::Cursor::new(text).chain(file))),
+            ))
         }
     }
 

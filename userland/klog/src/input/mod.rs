@@ -72,7 +72,7 @@ impl<'a> Traces<'a> {
         Self::of(Some(Supply::Live { chunks, paused: false }), None)
     }
 
-    /// For the files of a textdump, which make one log.
+    /// For the files of a textdump or of pstore, which make one log.
     fn of_members(files: Vec<(String, Vec<u8>)>) -> Self {
         let (mut log, mut members, mut lines) = (Vec::new(), Vec::new(), 0);
         for (name, text) in files {

@@ -149,7 +149,7 @@ fn add_frame(lines: &mut Vec<String>, frame: &Frame, label: &str) {
     lines.extend(frame.boundary.iter().map(|boundary| format!("  --- {boundary} ---")));
     let notes = notes(frame);
     let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join("; ")) };
-    lines.push(format!("  {label:<4}{frame}{notes}"));
+    lines.push(format!("  {label:<3} {frame}{notes}"));
     // The lines of a stale frame would only mislead.
     let source = if frame.verdict == Some(Verdict::Stale) { &[] } else { frame.source.as_slice() };
     for (inline_depth, place) in source.iter().rev().enumerate().rev() {

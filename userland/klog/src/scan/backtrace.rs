@@ -2,7 +2,7 @@
 //! arguments and places in the source.
 
 use super::report::Start;
-use crate::arch::NULL_PAGE_END;
+use crate::arch::{FREEBSD_X86_TRAP_ENTRY, NULL_PAGE_END};
 use crate::syntax::cursor::Cursor;
 use crate::syntax::kgdb::{self, Invocation, Level};
 use crate::trace::{Frame, SourceLine, Variable};
@@ -114,7 +114,8 @@ impl Backtrace {
                     ..Frame::default()
                 });
             }
-            after_trap = false;
+            // Older releases of kgdb do not mark a trap.
+            after_trap = call.function.is_some_and(|name| FREEBSD_X86_TRAP_ENTRY.contains(&name));
             add_function(frames.last_mut()?, &call, &printed.locals);
         }
         // The root of a kernel thread has no user mode to return to.

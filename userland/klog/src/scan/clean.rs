@@ -54,12 +54,10 @@ fn json_message(text: &str) -> Option<String> {
 
 fn without_controls(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
-    let mut characters = text.chars();
-    while let Some(character) = characters.next() {
+    for character in text.chars() {
         match character {
-            '\x1b' => skip_escape(&mut characters),
             '\x08' => drop(plain.pop()),
-            '\t' | '\r' | '\n' => plain.push(character),
+            '\t' | '\r' | '\n' | '\x1b' | '\x07' => plain.push(character),
             '\u{feff}'
             | '\u{200b}'..='\u{200f}'
             | '\u{202a}'..='\u{202e}'
@@ -71,20 +69,5 @@ fn without_controls(text: &str) -> String {
             _ => plain.push(character),
         }
     }
-    plain
-}
-
-fn skip_escape(characters: &mut std::str::Chars<'_>) {
-    match characters.next() {
-        Some('[') => drop(characters.find(|last| ('@'..='~').contains(last))),
-        // A window title, which ends with BEL or with ESC and a backslash.
-        Some(']') => {
-            let last = characters.find(|last| matches!(last, '\x07' | '\x1b'));
-            if last == Some('\x1b') {
-                characters.next();
-            }
-        }
-        Some('(' | ')') => drop(characters.next()),
-        _ => {}
-    }
+    anstream::adapter::strip_str(&plain).collect()
 }

@@ -25,7 +25,7 @@ enum TriggerReach {
 }
 
 /// Each starts with its rarest bytes, as the search looks at those first.
-const TRIGGERS: [(&str, TriggerReach); 30] = [
+const TRIGGERS: [(&str, TriggerReach); 31] = [
     ("+0x", TriggerReach::Window),
     ("??+0", TriggerReach::Window),
     ("() at ", TriggerReach::Window),
@@ -42,6 +42,7 @@ const TRIGGERS: [(&str, TriggerReach); 30] = [
     ("Krnl PSW", TriggerReach::Window),
     ("&#43;", TriggerReach::Window),
     ("_switch ", TriggerReach::Window),
+    ("ject 0x", TriggerReach::Window),
     ("KSTACK", TriggerReach::Window),
     ("Fatal ", TriggerReach::Window),
     ("l trap:", TriggerReach::Window),

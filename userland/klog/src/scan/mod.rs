@@ -16,7 +16,7 @@ mod gate;
 mod mail;
 mod order;
 mod prefix;
-mod pstore;
+pub(crate) mod pstore;
 mod report;
 mod shape;
 mod streams;

@@ -236,8 +236,22 @@ fn quoting(text: &mut Cursor<'_>) -> Option<()> {
         return None;
     }
     let marks = [
-        ">", "+", "-", "|", "`", "\"", ",", "* ", "**", "# ", "// ", "<pre>", "<code>", "MESSAGE=",
+        ">",
+        "+",
+        "-",
+        "|",
+        "`",
+        "\"",
+        ",",
+        "* ",
+        "**",
+        "# ",
+        "// ",
+        "<pre>",
+        "<code>",
+        "MESSAGE=",
         "login: ",
+        "kmemleak: ",
     ];
     text.eat_any(&marks).map(drop)
 }

@@ -51,7 +51,7 @@ impl Parts {
 }
 
 /// `Oops#1 Part2`, perhaps after the name of its file.
-fn header(line: &str) -> Option<(u64, u64)> {
+pub(crate) fn header(line: &str) -> Option<(u64, u64)> {
     line.contains(" Part").then_some(())?;
     let mut text = REASONS.iter().find_map(|reason| Cursor::after(line, reason))?;
     let id = (text.decimal()?, text.eat(" Part")?.decimal()?);

@@ -68,6 +68,28 @@ fn decoded_place(text: &mut Cursor<'_>) -> Option<Frame> {
     Some(frame)
 }
 
+/// `f` or `f [module]`, where the name is no plain word.
+pub(crate) fn name_alone(line: &str) -> Option<Frame> {
+    let mut text = Cursor(line);
+    let mut frame = Frame::without_offset(text.symbol().filter(|name| name.contains('_'))?);
+    text.attempt(|text| module(text, &mut frame));
+    text.is_empty().then_some(frame)
+}
+
+/// syzbot's `f dir/a.c:1`, which has no offset when it follows an address.
+fn syzbot_place(text: &mut Cursor<'_>) -> Option<Frame> {
+    let symbol = text.symbol()?;
+    let file =
+        text.eat(" ")?.take(|byte| !b" :".contains(&byte)).filter(|file| file.contains('/'))?;
+    let line = text.eat(":")?.decimal()?.try_into().ok().filter(|_| text.is_empty())?;
+    let place = SourceLine {
+        function: Some(symbol.to_owned()),
+        file: Some(file.to_owned()),
+        line: Some(line),
+    };
+    Some(Frame { source: vec![place], ..Frame::without_offset(symbol) })
+}
+
 fn is_in_module_name(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_-".contains(&byte)
 }
@@ -137,7 +159,8 @@ fn entry(mut text: Cursor<'_>) -> Option<Entry> {
         return Some(Entry { wide, certainty, ..Entry::new(Style::Linux, frames) });
     }
     doubtful |= text.skip("?");
-    let mut frame = place(text.blanks())?;
+    let mut frame =
+        place(text.blanks()).or_else(|| addresses.first().and_then(|_| syzbot_place(&mut text)))?;
     // powerpc prints the stack pointer first. `[<0>]` is a hidden address.
     let address = addresses.last().map(|&(address, _)| address).filter(|&address| address != 0);
     frame.address = frame.address.or(address);

@@ -12,9 +12,14 @@ pub(crate) fn looks_like_frame(line: &str) -> bool {
     let mut numbered = Cursor(line);
     let is_numbered = numbered.eat("#").and_then(Cursor::decimal).is_some()
         && numbered.blanks().eat("0x").and_then(Cursor::hex).is_some()
-        && numbered.0.starts_with(" at ");
+        && numbered.0.starts_with(" at");
     let Some(mut offset) = Cursor::after(line, "+0x") else {
-        return is_numbered || line.contains("/frame 0x");
+        let mut addressed = Cursor(line);
+        let is_addressed =
+            addressed.eat("[<").and_then(Cursor::hex).is_some() && addressed.skip(">] ");
+        return is_numbered
+            || line.contains("/frame 0x")
+            || is_addressed && addressed.symbol().is_some();
     };
     let before = &line[..line.len() - offset.0.len() - "+0x".len()];
     let is_in_symbol = |c: char| c.is_ascii_alphanumeric() || "_.$".contains(c);
@@ -31,6 +36,11 @@ pub(crate) fn looks_like_frame(line: &str) -> bool {
         let mut words = lead.split(|c: char| !c.is_ascii_alphabetic());
         words.any(|word| INTRODUCERS.iter().any(|known| known.eq_ignore_ascii_case(word)))
     };
+    let is_in_prose = || {
+        let mut rest = offset;
+        rest.take(|byte| byte.is_ascii_hexdigit() || b"/x".contains(&byte));
+        lead.trim_end().ends_with(char::is_alphabetic) && !rest.ends_line()
+    };
     match lead {
         _ if before.len() == lead.len() => false,
         "" | "? " => true,
@@ -41,6 +51,7 @@ pub(crate) fn looks_like_frame(line: &str) -> bool {
                 && !is_start
                 && !lead.ends_with(['(', '='])
                 && !is_introduced()
+                && !is_in_prose()
         }
     }
 }

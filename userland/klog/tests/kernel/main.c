@@ -32,3 +32,6 @@ opaque void stopped(const struct request *request, int count, enum mode mode, lo
 	sink = mode;
 	sink = in_memory;
 }
+
+struct pair { long first, second; };
+opaque long load(struct pair *pair) { MARK(before_load); return pair->second; }

@@ -17,7 +17,7 @@ fn register(frame: &Frame, name: &str) -> Option<u64> {
     frame.registers.iter().find(|register| register.name == name).map(|register| register.value)
 }
 
-fn render(traces: &[Trace], format: Format) -> String {
+pub fn render(traces: &[Trace], format: Format) -> String {
     let mut out = Vec::new();
     let mut writer = Writer::new(&mut out, format);
     traces.iter().for_each(|trace| writer.write(trace).unwrap());

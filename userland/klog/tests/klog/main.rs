@@ -1,8 +1,12 @@
 //! The crate's tests, as one program.
 
 mod cases;
+mod crashes;
 mod decoding;
+mod diagnoses;
+mod faults;
 mod forms;
+mod pastes;
 mod properties;
 mod toy;
 

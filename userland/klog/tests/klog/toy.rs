@@ -23,23 +23,25 @@ pub struct Mark {
     pub address: u64,
 }
 
-fn sources() -> PathBuf {
+pub fn sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/kernel")
 }
 
-fn tool(name: &str) -> Option<Command> {
+pub fn tool(name: &str) -> Option<Command> {
     let exists = |name: &String| Command::new(name).arg("--version").output().is_ok();
     let found = [format!("{name}-19"), name.to_owned()].into_iter().find(exists);
-    if found.is_none() {
-        assert!(env::var_os("SAMPLE_NO_SKIP").is_none(), "this test needs {name}");
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        // Not `eprintln!`, which the test harness hides.
-        io::stderr().write_all(format!("\nSKIPPED {test}: needs {name}\n").as_bytes()).unwrap();
-    }
-    found.map(Command::new)
+    found.map(Command::new).or_else(|| skip(name))
 }
 
-fn run(command: &mut Command) {
+pub fn skip<T>(missing: &str) -> Option<T> {
+    assert!(env::var_os("SAMPLE_NO_SKIP").is_none(), "this test needs {missing}");
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    // Not `eprintln!`, which the test harness hides.
+    io::stderr().write_all(format!("\nSKIPPED {test}: needs {missing}\n").as_bytes()).unwrap();
+    None
+}
+
+pub fn run(command: &mut Command) {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }

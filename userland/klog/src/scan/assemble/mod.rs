@@ -1,5 +1,7 @@
 //! Joins the lines of one speaker into traces.
 
+mod kgdb;
+
 use super::Line;
 use super::backtrace::Backtrace;
 use super::cause::{self, Preceding};
@@ -242,51 +244,27 @@ impl TraceBuilder {
             draft.trace.last_line = here.line;
             return draft.add_entry(Entry::new(Style::Compact, frames));
         }
-        self.is_unplaced = syntax::looks_like_frame(text);
+        let name = syntax::name_alone(text).filter(|_| !cut);
+        let list = self
+            .draft
+            .as_ref()
+            .filter(|draft| draft.has_heading && draft.trace.system == System::Linux);
+        let is_in_list = list.is_some_and(|draft| draft.strays == 0 || draft.frame_count() == 0);
+        // Only kmemleak prints names alone. In other lists, someone has cut the offsets off.
+        if let Some(frame) = name
+            .clone()
+            .filter(|_| is_in_list && list.is_some_and(|it| it.trace.kind == Kind::Leak))
+        {
+            return self.with_draft(|draft| {
+                draft.trace.last_line = here.line;
+                draft.add_entry(Entry::new(Style::Linux, vec![frame]));
+            });
+        }
+        self.is_unplaced = syntax::looks_like_frame(text) || is_in_list && name.is_some();
         if self.follows_reason {
             self.report.add_late_cause(text);
         }
         self.stray();
-    }
-
-    /// Says whether the line is one of kgdb's backtrace.
-    fn add_to_backtrace(&mut self, event: &Event, text: &str, here: &Start) -> bool {
-        let is_taken = self.backtrace.as_mut().is_some_and(|backtrace| match *event {
-            Event::Kgdb(index) => backtrace.add_level(index, text),
-            Event::Entry(_) | Event::Heading(..) | Event::Tracing(_) | Event::Report(_) => false,
-            _ => backtrace.add_line(text),
-        });
-        match (&mut self.backtrace, event) {
-            (Some(backtrace), _) if is_taken => backtrace.last_line = here.line,
-            (_, &Event::Kgdb(index)) => {
-                self.end_backtrace();
-                self.backtrace = Some(Backtrace::new(here.clone(), index, text));
-            }
-            // Its numbers show whether it goes on after a line of source or a pager's prompt.
-            (Some(backtrace), Event::Stray)
-                if !text.starts_with("(kgdb)")
-                    && here.line.abs_diff(backtrace.last_line) <= MAX_STRAYS.into() => {}
-            _ => {
-                self.end_backtrace();
-                return false;
-            }
-        }
-        true
-    }
-
-    fn end_backtrace(&mut self) {
-        let Some(backtrace) = self.backtrace.take() else { return };
-        let Some(frames) = backtrace.frames() else { return };
-        self.preceding.clear();
-        let draft = match &mut self.draft {
-            Some(draft) if draft.trace.kind == Kind::Debugger && draft.frame_count() == 0 => draft,
-            _ => self.open(System::FreeBsd, backtrace.start, None),
-        };
-        (draft.trace.heading, draft.trace.is_from_kgdb) = (Some("kgdb".to_owned()), true);
-        draft.trace.last_line = backtrace.last_line;
-        let wide = frames.iter().any(|frame| frame.address > Some(u32::MAX.into()));
-        draft.add_entry(Entry { wide, ..Entry::new(Style::Kgdb, frames) });
-        self.close();
     }
 
     fn with_draft(&mut self, change: impl FnOnce(&mut Draft)) {
