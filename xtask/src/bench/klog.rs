@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::segments::peak_memory;
 use super::{Row, Unit, cpu_seconds, release_cli};
 use crate::arch::Arch;
 use crate::debian::{DebianArch, Packages};
@@ -105,7 +106,7 @@ fn scan_boots(system: &str, boot: &str, crash: &str) -> Result<Vec<Row>> {
 /// The peak memory for a log that must be turned around, beside the same log oldest first.
 pub fn order() -> Result<Vec<Row>> {
     let (sample, scratch) = (release_cli()?, workspace::scratch()?);
-    let [log, output, peak] = ["messages", "output", "peak"].map(|name| scratch.path().join(name));
+    let [log, output] = ["messages", "output"].map(|name| scratch.path().join(name));
     let trace = |number: usize| {
         let (day, hour, minute) = (1 + number / 86_400, number / 3600 % 24, number / 60 % 60);
         let start =
@@ -120,12 +121,10 @@ pub fn order() -> Result<Vec<Row>> {
     let mut measure = || -> Result<f64> {
         workspace::write(&log, lines.concat())?;
         lines.reverse();
-        // A child of ours would count the pages that it had from us.
-        let mut time = Command::new("/usr/bin/time");
-        time.args(["-f", "%M", "-o"]).arg(&peak).arg(&sample).arg("klog").arg(&log);
-        cpu_seconds(time.stdout(File::create(&output)?)).context("this needs GNU time")?;
-        expect_traces(&output, SMALL_TRACES)?;
-        Ok(workspace::read_text(&peak)?.trim().parse::<f64>()? * 1024.0)
+        let peak = peak_memory(
+            Command::new(&sample).arg("klog").arg(&log).stdout(File::create(&output)?),
+        )?;
+        expect_traces(&output, SMALL_TRACES).map(|()| peak)
     };
     let (oldest_first, newest_first) = (measure()?, measure()?);
     let row = Row::new("Memory for 200,000 traces, newest first", Unit::Bytes, newest_first);

@@ -58,7 +58,7 @@ pub fn memory() -> Result<Vec<Row>> {
 }
 
 /// That of the process alone. Its workers' memory is constant, and would flatter the ratio.
-fn peak_memory(command: &mut Command) -> Result<f64> {
+pub(super) fn peak_memory(command: &mut Command) -> Result<f64> {
     let (mut child, mut kib) = (command.stderr(Stdio::null()).spawn()?, None);
     loop {
         if let Some(status) = child.try_wait()? {

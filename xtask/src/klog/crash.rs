@@ -32,7 +32,9 @@ until [ $(procstat -k -a | grep -c _sx_xlock_hard) = 3 ]; do sleep 1; done
 ddb script locks=\"show alllocks; show lockchain $!\"
 ddb script kdb.enter.panic='textdump set; capture on; run locks; show pcpu; bt; ps; alltrace; capture off; textdump dump; reset'";
 
-const SAVECORE: &str = "savecore /var/crash /dev/$(mdconfig -f disk) >&2; tar -cf - -C /var crash";
+/// Each of the two files comes out on a stream of its own.
+const SAVECORE: &str = "savecore /var/crash /dev/$(mdconfig -f disk) >log 2>&1 || cat log >&2
+cat /var/crash/textdump.tar.0; cat /var/crash/info.0 >&2";
 
 pub fn run(Args { arch }: Args) -> Result<()> {
     let sets = Sets::find_or_download(arch)?;
@@ -40,7 +42,7 @@ pub fn run(Args { arch }: Args) -> Result<()> {
     image.add_test_module()?;
     let decoder = Decoder { sample: &host_cli()?, kernel: &kernel, modules: image.root() };
     let folder = workspace::folder(format!("klog-crash/{arch}"))?;
-    let (console, crashes) = (folder.join("console.log"), folder.join("crash.tar"));
+    let (console, crashes) = (folder.join("console.log"), folder.join("crash"));
 
     let script = format!(
         "kldload sample_test
@@ -61,7 +63,7 @@ sysctl debug.sample_test.planted=0",
     if has_ddb {
         workspace::write(&folder.join("disk"), disk)?;
         image.add_file(&folder.join("disk"))?;
-        workspace::write(&crashes, save_core(&image)?)?;
+        save_core(&image, &crashes)?;
     }
 
     let traces = decoder.decode(&console)?;
@@ -77,16 +79,18 @@ sysctl debug.sample_test.planted=0",
     Ok(())
 }
 
-/// /var/crash after the next boot, as a tar archive.
-fn save_core(image: &Image) -> Result<Vec<u8>> {
+/// Boots again, and copies what savecore leaves in /var/crash.
+fn save_core(image: &Image, crashes: &Path) -> Result<()> {
     let (console, command) = (guest::new_console_log("savecore")?, ["sh", "-ec", SAVECORE]);
     let mut guest = Guest::with_command(image, Machine::DEFAULT, LIMIT, &command, &console)?;
-    let (mut archive, mut complaints) = (Vec::new(), Vec::new());
+    let (mut textdump, mut info) = (Vec::new(), Vec::new());
     let end = guest.wait(|stream, bytes| {
-        if stream == Stream::Stdout { &mut archive } else { &mut complaints }.write_all(bytes)
+        if stream == Stream::Stdout { &mut textdump } else { &mut info }.write_all(bytes)
     })?;
-    ensure!(end == End::Exited(0), "savecore gave {end}: {}", String::from_utf8_lossy(&complaints));
-    Ok(archive)
+    ensure!(end == End::Exited(0), "savecore gave {end}: {}", String::from_utf8_lossy(&info));
+    workspace::create_dir(crashes)?;
+    workspace::write(&crashes.join("textdump.tar.0"), textdump)?;
+    workspace::write(&crashes.join("info.0"), info)
 }
 
 fn check_crashes(decoder: &Decoder<'_>, crashes: &Path) -> Result<()> {

@@ -87,6 +87,10 @@ impl Preceding {
 }
 
 pub(super) fn reports_fault(line: &str) -> bool {
+    // Linux says that a check failed whenever it loads an unsigned module.
+    if line.ends_with("tainting kernel") {
+        return false;
+    }
     line.as_bytes().split(|byte| !byte.is_ascii_alphabetic()).any(|word| {
         let starts = |known: &&str| {
             word.get(..known.len())

@@ -146,6 +146,13 @@ fn causes() {
 }
 
 #[test]
+fn the_loading_of_a_module_is_no_cause() {
+    let log =
+        "m: module verification failed: key missing - tainting kernel\nCall Trace:\n f+0x1/0x9\n";
+    assert_eq!(parse(log)[0].kind, Kind::Backtrace);
+}
+
+#[test]
 fn a_frame_that_is_in_no_trace_is_counted() {
     assert_eq!(unplaced("Call Trace:\n f+0x1/0x9\nnoise g+0x2/0x9\n"), [3]);
     assert_eq!(
