@@ -47,6 +47,8 @@ impl Profile {
 pub struct Cross {
     arch: Arch,
     rustflags: Vec<String>,
+    /// `CC` and `AR`, for the C in the crate `ring`.
+    c_tools: Vec<(&'static str, PathBuf)>,
     /// Holds the standard library for it.
     pub rust_sysroot: PathBuf,
 }
@@ -77,12 +79,15 @@ impl Cross {
         Ok(Cross {
             arch,
             rustflags: vec![format!("--sysroot={}", rust_sysroot.display())],
+            c_tools: c_tools(arch)?,
             rust_sysroot,
         })
     }
 
     pub fn cargo(&self, subcommand: &str) -> Command {
-        cargo::cross(subcommand, &self.arch.user_triple(), &self.rustflags)
+        let mut cargo = cargo::cross(subcommand, &self.arch.user_triple(), &self.rustflags);
+        cargo.envs(self.c_tools.iter().map(|(name, path)| (format!("TARGET_{name}"), path)));
+        cargo
     }
 
     /// Builds `sample`.
@@ -123,6 +128,24 @@ pub fn rust_sysroot(triple: &str) -> Result<PathBuf> {
         }
         Ok(())
     })
+}
+
+/// That C needs no header but the compiler's own.
+fn c_tools(arch: Arch) -> Result<Vec<(&'static str, PathBuf)>> {
+    if arch.is_native() {
+        return Ok(Vec::new());
+    }
+    let (cc, ar) = if cfg!(target_os = "freebsd") {
+        ("cc".to_owned(), "ar".to_owned())
+    } else {
+        let zig = Zig::for_release(Release::V15)?.program();
+        let headers = quote(zig.with_file_name("lib/include"));
+        (format!("{} clang -isystem {headers}", quote(&zig)), format!("{} ar", quote(&zig)))
+    };
+    let bare =
+        "-nostdlibinc -ffreestanding -DRING_CORE_NOSTDLIBINC -Wno-unused-command-line-argument";
+    let cc = format!("exec {cc} --target={} {bare} \"$@\"", arch.user_triple());
+    Ok(vec![("CC", script("cc", &cc)?), ("AR", script("ar", &format!("exec {ar} \"$@\""))?)])
 }
 
 fn static_linker(arch: Arch, base: &Path) -> Result<PathBuf> {

@@ -19,7 +19,8 @@ Examples:
   sample record -o build.sample -- make -j8
   sample record -o hot.sample --probe profile-997 -n 1000 postgres
   sample record -o stall.sample --last 30s --stall 5
-  sample record --dir /var/db/sample --keep 7d --stall 5";
+  sample record --dir /var/db/sample --keep 7d --stall 5
+  sample record --dir /var/db/sample --push https://pyroscope.example --label env=prod";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -1,13 +1,19 @@
-//! `sample record --dir`: a run into a store.
+//! `sample record --dir`: a run into a store, and from there to a server.
 
-use crate::{report, run};
+use crate::{exit::usage, report, run};
+use anyhow::Context;
 use clap::ValueHint;
+use sample_push::{Credentials, Labels, Pusher, Server};
 use sample_recorder::Naming;
 use sample_store::{Keep, Store};
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    cell::Cell, env, fs, os::unix::fs::MetadataExt, path::PathBuf, process::ExitCode,
+    time::Duration,
+};
 
 /// A run of months can afford less than one of seconds, and needs less.
 const DEFAULT_INTERVAL: Duration = Duration::from_millis(100);
+const AUTH_VARIABLE: &str = "SAMPLE_PUSH_AUTH";
 const LEAST_BYTES: u64 = 64_000;
 
 #[derive(Debug, clap::Args)]
@@ -25,6 +31,44 @@ pub struct Options {
     /// Also store source files, lines and inlined functions, which takes more memory
     #[arg(long, requires = "dir", conflicts_with = "output")]
     lines: bool,
+
+    /// Also send a profile every 10 s to the Pyroscope server at this URL
+    #[arg(long, value_name = "URL", requires = "dir", conflicts_with = "output", value_hint = ValueHint::Url)]
+    push: Option<String>,
+
+    /// Give what is pushed this label; may be repeated
+    #[arg(long = "label", value_name = "NAME=VALUE", requires = "push")]
+    labels: Vec<String>,
+
+    /// Push as this tenant
+    #[arg(long, value_name = "ID", requires = "push")]
+    tenant: Option<String>,
+
+    /// A file with USER:PASSWORD or a bearer token [default: the value of SAMPLE_PUSH_AUTH]
+    #[arg(long, value_name = "FILE", requires = "push", value_hint = ValueHint::FilePath)]
+    push_auth: Option<PathBuf>,
+}
+
+impl Options {
+    fn push(&self) -> anyhow::Result<Option<(Server, Labels)>> {
+        let Some(url) = &self.push else { return Ok(None) };
+        let mut secret = env::var_os(AUTH_VARIABLE)
+            .filter(|it| !it.is_empty())
+            .map(|it| it.into_encoded_bytes());
+        // SAFETY: no other thread has been started. A sampled command must not inherit it.
+        unsafe { env::remove_var(AUTH_VARIABLE) };
+        if let Some(path) = &self.push_auth {
+            // The name is not repeated, in case it is the secret itself.
+            secret = Some(fs::read(path).context("cannot read the file that --push-auth names")?);
+            if path.metadata().is_ok_and(|it| it.mode() & 0o004 != 0) {
+                log::warn!("anyone can read {}; run `chmod 600` on it", path.display());
+            }
+        }
+        let parse = |bytes| Credentials::parse(&String::from_utf8(bytes).unwrap_or_default());
+        let credentials = secret.map(parse).transpose().map_err(usage)?;
+        let server = Server::new(url, self.tenant.as_deref(), credentials).map_err(usage)?;
+        Ok(Some((server, Labels::parse(&self.labels).map_err(usage)?)))
+    }
 }
 
 pub fn record(
@@ -32,6 +76,7 @@ pub fn record(
     mut sampling: run::Options,
     stall: Option<Duration>,
 ) -> anyhow::Result<ExitCode> {
+    let push = options.push()?;
     sampling.interval.get_or_insert(DEFAULT_INTERVAL);
     let mut plan = sampling.plan(None)?;
     plan.settings.naming = if options.lines { Naming::Lines } else { Naming::Functions };
@@ -40,11 +85,21 @@ pub fn record(
         |old: Keep, new: Keep| Keep { bytes: new.bytes.or(old.bytes), age: new.age.or(old.age) };
     let keep = options.keep.into_iter().reduce(both).unwrap_or_default();
     let folder = options.dir.unwrap_or_default();
+    let pusher = Cell::new(None);
+    let open = || {
+        let store = Store::open(&folder, keep)?;
+        let start =
+            |to| Pusher::start(&folder, store.next_number(), to, |line| log::warn!("{line}"));
+        pusher.set(push.map(start).transpose()?);
+        Ok(store)
+    };
     let conclude = |store: Store, totals| {
         report::warn(&totals, "");
-        store.finish()
+        let stored = store.finish();
+        pusher.take().into_iter().for_each(Pusher::finish);
+        stored
     };
-    run::sample(&sampling, plan, || Store::open(&folder, keep), conclude)
+    run::sample(&sampling, plan, open, conclude)
 }
 
 fn limit(text: &str) -> Result<Keep, &'static str> {

@@ -23,6 +23,22 @@ pub fn confine(memory: u64) -> io::Result<()> {
     // When memory runs out, this process is the one to go.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 
+    become_nobody()?;
+    for resource in [Resource::Core, Resource::Fsize, Resource::Nproc] {
+        setrlimit(resource, Rlimit { current: Some(0), maximum: Some(0) })?;
+    }
+    shut_in()
+}
+
+/// As [`confine`], for a worker that needs the network. It can still open what anyone can.
+pub fn give_up_privilege() -> io::Result<()> {
+    std::env::set_current_dir("/")?;
+    become_nobody()?;
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
+    if cfg!(target_os = "linux") { shut_in() } else { Ok(()) }
+}
+
+fn become_nobody() -> io::Result<()> {
     if Uid::effective().is_root() {
         let change = setgroups(&[])
             .and_then(|()| setgid(Gid::from_raw(NOBODY)))
@@ -33,10 +49,7 @@ pub fn confine(memory: u64) -> io::Result<()> {
             change?;
         }
     }
-    for resource in [Resource::Core, Resource::Fsize, Resource::Nproc] {
-        setrlimit(resource, Rlimit { current: Some(0), maximum: Some(0) })?;
-    }
-    shut_in()
+    Ok(())
 }
 
 #[cfg(target_os = "freebsd")]

@@ -30,7 +30,7 @@ mod regular;
 mod worker;
 
 pub use channel::{Channel, MAX_MESSAGE_BYTES};
-pub use confine::{MappedBytes, NOBODY, confine};
+pub use confine::{MappedBytes, NOBODY, confine, give_up_privilege};
 pub use files::{File, FileSystem};
 pub use hangs::Volume;
 pub use mapped::listed_inode;

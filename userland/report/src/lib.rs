@@ -42,6 +42,7 @@ mod words;
 pub use accounting::warnings;
 pub use diff::Comparison;
 pub use findings::{Account, Teller};
+pub use pprof::proto as pprof_schema;
 pub use sample_analysis::{Filter, Selection, States};
 pub use still::{describe_still, write_still};
 pub use text::TextOptions;

@@ -16,7 +16,7 @@ use std::{
 
 /// The messages, with only the fields that are used. Every field that is a string in meaning is
 /// an index into `string_table`.
-mod proto {
+pub mod proto {
     use prost::Message;
 
     #[derive(Message)]

@@ -56,7 +56,7 @@ pub fn list(folder: &Path) -> io::Result<Vec<SegmentFile>> {
 }
 
 /// How every file of a store is opened for writing.
-pub(crate) fn private_file() -> OpenOptions {
+pub fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.write(true).mode(0o600).custom_flags(OFlags::NOFOLLOW.bits().cast_signed());
     options

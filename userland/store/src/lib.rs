@@ -11,7 +11,7 @@ mod read;
 mod sink;
 
 pub use clock::date;
-pub use folder::{SegmentFile, list};
+pub use folder::{SegmentFile, list, private_file};
 pub use keeper::Keep;
 pub use read::{extent, read};
 pub use sink::Store;

@@ -1,9 +1,13 @@
 //! `sample record --dir`, and reports of what it stored.
 
 use crate::file_systems::{Mount, NEEDS_MOUNTS, can_mount};
-use sample_vm_tests::{Case, Program, fixture, json::Report, measured, require, wait_until};
+use sample_vm_tests::{
+    Case, Program, fixture, is_root, json::Report, measured, require, sample_command, wait_until,
+};
 use std::{
     fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
     path::Path,
     thread::sleep,
     time::{Duration, Instant},
@@ -192,4 +196,51 @@ fn the_rc_script_starts_and_stops_a_store() {
 
     service("--no-such-option", "start").exits_with(1).assert_says("sample has ended");
     service("", "stop").succeeds();
+}
+
+#[test]
+fn a_run_is_pushed_by_a_process_without_privilege_and_its_command_gets_no_credentials() {
+    let case = Case::new();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", server.local_addr().unwrap());
+    let mut command = sample_command();
+    command.args([
+        "record",
+        "--dir",
+        &case.path("store"),
+        "--push",
+        &url,
+        "--",
+        "sh",
+        "-c",
+        "env; read cue",
+    ]);
+    let run = Program::spawn(command.env("SAMPLE_PUSH_AUTH", "hunter2"));
+    server.set_nonblocking(true).unwrap();
+    let mut accepted = None;
+    wait_until("a profile comes while the run goes on", || {
+        accepted = server.accept().ok();
+        accepted.is_some()
+    });
+    let (stream, _) = accepted.unwrap();
+    stream.set_nonblocking(false).unwrap();
+    let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+    assert!(head.contains(&"authorization: Bearer hunter2".into()), "{head:?}");
+    if is_root() {
+        let port = stream.peer_addr().unwrap().port();
+        let owner = match cfg!(target_os = "linux") {
+            true => format!("awk '$2 ~ /:{port:04X}$/ {{ print $8 }}' /proc/net/tcp"),
+            false => format!("sockstat -4n | awk '$6 ~ /:{port}$/ {{ print $1 }}'"),
+        };
+        let owners = case.run("sh", &["-c", &owner]).stdout;
+        assert!(owners.lines().any(|uid| uid == "65534"), "{owners}");
+    }
+    (&stream).write_all(b"HTTP/1.1 400 Not hunter2\r\ncontent-length: 7\r\n\r\nhunter2").unwrap();
+    run.wait_for_stderr("the server refused");
+    run.cue();
+    let output = run.finish().succeeds();
+    assert!(
+        output.stdout.contains("PATH=") && !(output.stdout + &output.stderr).contains("hunter2")
+    );
 }
