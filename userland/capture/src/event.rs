@@ -1,9 +1,9 @@
 //! What a source delivers. Every `time` is in nanoseconds since the run began.
 
-use crate::{AddressSpace, KernelImage};
+use crate::{AddressSpace, KernelFunction, KernelImage};
 use sample_arch::{CodeAddress, Isa, Registers};
 use sample_vocabulary::{Counts, CpuMode, Jail, Wait, Waker};
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
 /// One program run by one process: a fork or an exec begins a new one, and none is reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -18,6 +18,8 @@ pub enum Event<'a> {
     ProcessGone(ProcessKey),
     /// A kernel module was loaded. It replaces any earlier one at its addresses.
     KernelImage(&'a KernelImage),
+    /// A BPF program was loaded. It replaces any earlier one at its addresses.
+    KernelFunction(&'a KernelFunction),
     /// A thread was seen on a CPU.
     Running(&'a Running<'a>),
     /// A thread was seen off CPU. It counts in every round from `first_round` until its
@@ -64,8 +66,22 @@ pub struct Process {
     pub jail: Option<Jail>,
     /// Whether it is part of the kernel and has no user code.
     pub is_kernel: bool,
-    /// Where a JIT compiler in it would write a perf map.
-    pub perf_map: Option<PathBuf>,
+    /// Whose perf maps can name its generated code: its own, and then that of each process that
+    /// it was forked from. It may be empty until it has such code.
+    pub jit_writers: Vec<JitWriter>,
+}
+
+/// A process that may have written `/tmp/perf-PID.map`, and what tells that file from a forgery.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JitWriter {
+    /// The root folder of its jail or container.
+    pub root: Option<PathBuf>,
+    /// The id by which it knows itself.
+    pub pid: u32,
+    /// Its user.
+    pub uid: u32,
+    /// When it began.
+    pub born: SystemTime,
 }
 
 /// What may be kept of a command line whose words end in NULs: its program, and the rest only

@@ -1,6 +1,21 @@
 //! The machine under study.
 
-use std::{path::PathBuf, time::SystemTime};
+use rustix::time::{ClockId, clock_gettime};
+use std::{
+    ops::Range,
+    path::PathBuf,
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
+
+/// When the machine started. The kernel counts a process's birth from then.
+pub(crate) fn boot_time() -> SystemTime {
+    static BOOT: LazyLock<SystemTime> = LazyLock::new(|| {
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime));
+        SystemTime::now() - uptime.unwrap_or_default()
+    });
+    *BOOT
+}
 
 /// The machine and its kernel, as a run began.
 #[derive(Clone, Debug)]
@@ -38,6 +53,15 @@ pub struct KernelImage {
     pub end: u64,
     /// The GNU build id of what is running, where the system tells it.
     pub build_id: Option<Vec<u8>>,
+}
+
+/// Kernel code that is in no image: a function of a BPF program.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelFunction {
+    /// Its name.
+    pub name: String,
+    /// Its addresses.
+    pub range: Range<u64>,
 }
 
 /// A process that exists now.

@@ -1,7 +1,7 @@
 //! Files that are opened and read in workers.
 
 use crate::{
-    Channel, Error, Guard, Job, Metadata, Volume,
+    Channel, Claim, Error, Guard, Job, Metadata, Volume,
     hangs::{Hangs, blame},
     jobs, lock, mounts,
 };
@@ -38,6 +38,7 @@ struct Handle {
     descriptor: RawFd,
     path: PathBuf,
     device: Volume,
+    claim: Option<Claim>,
 }
 
 /// A regular file that is open in a worker. It stays readable after it is deleted or replaced.
@@ -58,7 +59,16 @@ impl FileSystem {
 
     /// Opens a regular file. It fails at once if the path's mount or `volume` has hung lately.
     pub fn open(&self, path: &Path, volume: &Volume) -> Result<File, Error> {
-        let (handle, metadata) = lock(&self.0).open(path, volume)?;
+        self.open_with(path, volume, None)
+    }
+
+    /// Opens a regular file only if it meets `claim`.
+    pub fn open_claimed(&self, path: &Path, claim: Claim) -> Result<File, Error> {
+        self.open_with(path, &Volume::Unknown, Some(claim))
+    }
+
+    fn open_with(&self, path: &Path, volume: &Volume, claim: Option<Claim>) -> Result<File, Error> {
+        let (handle, metadata) = lock(&self.0).open(path, volume, claim)?;
         Ok(File { system: self.clone(), metadata, handle: Mutex::new(handle) })
     }
 
@@ -72,21 +82,26 @@ impl FileSystem {
 }
 
 impl State {
-    fn open(&mut self, path: &Path, volume: &Volume) -> Result<(Handle, Metadata), Error> {
-        self.attempt(path, volume, |state| jobs::probe(&mut state.scout, path))?;
+    fn open(
+        &mut self,
+        path: &Path,
+        volume: &Volume,
+        claim: Option<Claim>,
+    ) -> Result<(Handle, Metadata), Error> {
+        self.attempt(path, volume, |state| jobs::probe(&mut state.scout, path, claim))?;
         self.close_dropped();
         let (descriptor, metadata) =
-            self.attempt(path, volume, |state| match jobs::open(&mut state.keeper, path) {
+            self.attempt(path, volume, |state| match jobs::open(&mut state.keeper, path, claim) {
                 Err(Error::Io(error))
                     if error.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error()) =>
                 {
                     state.keeper.abandon();
-                    jobs::open(&mut state.keeper, path)
+                    jobs::open(&mut state.keeper, path, claim)
                 }
                 opened => opened,
             })?;
         let (generation, device) = (self.keeper.generation, Volume::Device(metadata.device));
-        Ok((Handle { generation, descriptor, path: path.to_owned(), device }, metadata))
+        Ok((Handle { generation, descriptor, path: path.to_owned(), device, claim }, metadata))
     }
 
     fn close_dropped(&mut self) {
@@ -212,7 +227,7 @@ impl File {
         let mut handle = lock(&self.handle);
         let mut state = lock(&self.system.0);
         if handle.generation != state.keeper.generation {
-            let (reopened, metadata) = state.open(&handle.path, &handle.device)?;
+            let (reopened, metadata) = state.open(&handle.path, &handle.device, handle.claim)?;
             if metadata != self.metadata {
                 state.unclosed.push(reopened);
                 return Err(Error::Changed);

@@ -1,6 +1,6 @@
 //! File calls as jobs. A reply ends with an errno, which is 0 on success.
 
-use crate::{Channel, Error, Guard, Job, Metadata};
+use crate::{Channel, Claim, Error, Guard, Job, Metadata};
 use std::{
     ffi::OsStr,
     fs, io,
@@ -14,9 +14,10 @@ use std::{
 };
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-/// The two failures that have no errno.
+/// The failures that have no errno.
 const NOT_REGULAR: i32 = -1;
 const CHANGED: i32 = -2;
+const UNCLAIMED: i32 = -3;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -31,26 +32,41 @@ struct ReadRequest {
     digest: u64,
 }
 
+/// The bytes of a [`Claim`], which are zeros for none, and then the path.
+fn open_request(path: &Path, claim: Option<Claim>) -> Vec<u8> {
+    [claim.unwrap_or_else(Claim::new_zeroed).as_bytes(), path.as_os_str().as_bytes()].concat()
+}
+
+fn open_in_worker(request: &[u8]) -> io::Result<(fs::File, Metadata)> {
+    let (claim, path) =
+        Claim::read_from_prefix(request).map_err(|_| io::ErrorKind::InvalidInput)?;
+    let path = Path::new(OsStr::from_bytes(path));
+    if claim == Claim::new_zeroed() {
+        return crate::open_regular(path);
+    }
+    crate::regular::open_claimed(path, claim)?.ok_or(io::Error::from_raw_os_error(UNCLAIMED))
+}
+
 /// Opens, reads and closes `path`, to learn whether its file system answers.
-pub fn probe(guard: &mut Guard, path: &Path) -> Result<(), Error> {
-    let job: Job = |path| {
-        reply(|| {
-            let (file, _) = crate::open_regular(Path::new(OsStr::from_bytes(path)))?;
-            file.read_at(&mut [0], 0).map(|_| Vec::new())
-        })
-    };
-    call(guard, job, path.as_os_str().as_bytes()).map(drop)
+pub fn probe(guard: &mut Guard, path: &Path, claim: Option<Claim>) -> Result<(), Error> {
+    let job: Job =
+        |request| reply(|| open_in_worker(request)?.0.read_at(&mut [0], 0).map(|_| Vec::new()));
+    call(guard, job, &open_request(path, claim)).map(drop)
 }
 
 /// Gives a descriptor that is open in the worker.
-pub fn open(guard: &mut Guard, path: &Path) -> Result<(RawFd, Metadata), Error> {
-    let job: Job = |path| {
+pub fn open(
+    guard: &mut Guard,
+    path: &Path,
+    claim: Option<Claim>,
+) -> Result<(RawFd, Metadata), Error> {
+    let job: Job = |request| {
         reply(|| {
-            let (file, metadata) = crate::open_regular(Path::new(OsStr::from_bytes(path)))?;
+            let (file, metadata) = open_in_worker(request)?;
             Ok([metadata.as_bytes(), file.into_raw_fd().as_bytes()].concat())
         })
     };
-    let reply = call(guard, job, path.as_os_str().as_bytes())?;
+    let reply = call(guard, job, &open_request(path, claim))?;
     let (metadata, rest) = Metadata::read_from_prefix(&reply).map_err(|_| Error::WorkerDied)?;
     Ok((RawFd::read_from_bytes(rest).map_err(|_| Error::WorkerDied)?, metadata))
 }
@@ -143,6 +159,7 @@ fn outcome(mut reply: Vec<u8>) -> Result<Vec<u8>, Error> {
         0 => reply.truncate(bytes.len()),
         NOT_REGULAR => return Err(crate::regular::not_regular().into()),
         CHANGED => return Err(Error::Changed),
+        UNCLAIMED => return Err(Error::Unclaimed),
         errno => return Err(io::Error::from_raw_os_error(errno).into()),
     }
     Ok(reply)

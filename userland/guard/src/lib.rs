@@ -34,7 +34,7 @@ pub use confine::{MappedBytes, NOBODY, confine, give_up_privilege};
 pub use files::{File, FileSystem};
 pub use hangs::Volume;
 pub use mapped::listed_inode;
-pub use regular::{Metadata, open_regular};
+pub use regular::{Claim, Metadata, open_regular};
 pub use worker::{Worker, stuck_workers};
 
 use std::{
@@ -67,6 +67,9 @@ pub enum Error {
     /// The file is no longer what it was when it was opened.
     #[error("the file changed while it was in use")]
     Changed,
+    /// The file does not meet its [`Claim`].
+    #[error("it is a link, another user's, or too old")]
+    Unclaimed,
     /// A system call failed.
     #[error(transparent)]
     Io(#[from] std::io::Error),

@@ -262,6 +262,16 @@ impl ImageHandle {
         self.ask(&Order::SymbolName(address))
     }
 
+    /// The addresses of its variables.
+    pub fn variables(&self) -> Range<u64> {
+        self.summary.variables.clone()
+    }
+
+    /// The name and the addresses of the variable at `address`.
+    pub fn variable(&self, address: u64) -> Option<(String, Range<u64>)> {
+        self.summary.variables.contains(&address).then(|| self.ask(&Order::Variable(address)))?
+    }
+
     /// What Go's table says of the stack frame at `address`.
     pub fn go_frame(&self, address: u64) -> Option<GoFrame> {
         self.summary.is_go.then(|| self.ask(&Order::GoFrame(address)))?

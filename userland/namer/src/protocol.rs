@@ -18,6 +18,7 @@ pub enum Order {
     Code(u64, Range<u64>),
     FunctionRange(u64),
     SymbolName(u64),
+    Variable(u64),
     GoFrame(u64),
     HasOnlyNames,
     /// Gives the locations, and a hint if some have no name.
@@ -78,6 +79,7 @@ pub struct Summary {
     /// The candidate that proved to be its file.
     pub file: Option<OsString>,
     pub layout: Layout,
+    pub variables: Range<u64>,
     pub entry: u64,
     pub build_id: Option<Vec<u8>>,
     pub is_go: bool,

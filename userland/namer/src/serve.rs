@@ -101,6 +101,7 @@ impl State {
             Order::Code(address, wanted) => extract(image?.code(address, wanted)),
             Order::FunctionRange(address) => encode(&image?.function_range(address)),
             Order::SymbolName(address) => encode(&image?.symbol_at(address).map(|it| it.name)),
+            Order::Variable(address) => encode(&image?.variable_at(address)),
             Order::GoFrame(address) => encode(&image?.go_frame(address)),
             Order::HasOnlyNames => encode(&image.is_some_and(|image| {
                 image.dwarf_path().is_none() && !image.is_go() && image.naming_hint().is_none()
@@ -141,6 +142,7 @@ impl State {
         let summary = Summary {
             file,
             layout: image.layout(),
+            variables: image.variables(),
             entry: image.entry(),
             build_id: image.build_id().map(Vec::from),
             is_go: image.is_go(),

@@ -3,13 +3,14 @@
 //! A place enters its segment without a name. The catalog lists the new ones in an [`Order`].
 
 use crate::{
-    namer::Names,
-    naming::{FileNotices, Order, Unnamed},
+    jit::{JitNames, Listing},
+    names::Names,
+    naming::{FileNotices, Known, Order, Unnamed},
 };
 use rustc_hash::FxHashMap;
 use sample_arch::CodeAddress;
 use sample_namer::Namers;
-use sample_profile::{Builder, FrameId, Function, Image, ImageId, Location};
+use sample_profile::{Builder, FrameId, Id, Image, ImageId, Location, LocationId};
 use sample_unwind::Mark;
 use std::{
     collections::BTreeMap,
@@ -29,6 +30,7 @@ pub struct Catalog {
     retired: FxHashMap<u64, Weak<Names>>,
     /// How many of the segment's locations have been in an order.
     ordered: usize,
+    known: BTreeMap<LocationId, Known>,
     file_notices: FileNotices,
 }
 
@@ -50,6 +52,7 @@ impl Catalog {
             retiring: Vec::new(),
             retired: FxHashMap::default(),
             ordered: 0,
+            known: BTreeMap::new(),
             file_notices: FileNotices::default(),
         }
     }
@@ -72,18 +75,36 @@ impl Catalog {
         unit.names = self.wants_names.then(|| Arc::new(names));
     }
 
-    /// Reads a perf map at once, as after an exec its path can be another program's.
-    pub fn set_perf_map(&mut self, serial: u64, path: std::path::PathBuf) {
-        if self.wants_names {
-            self.set_names(serial, Names::perf_map(&self.files, path));
+    /// Says which files can name an image of generated code.
+    pub fn list_jit_names(&mut self, serial: u64, listings: Vec<Listing>) {
+        if let Some(unit) = self.units.get_mut(&serial).filter(|_| self.wants_names) {
+            let new = || Names::Jit(JitNames::new(self.files.file_system().clone())).into();
+            if let Names::Jit(names) = &**unit.names.get_or_insert_with(new) {
+                names.list(listings);
+            }
         }
     }
 
     /// Notes that an image's perf map may by now be another program's.
     pub fn stop_rereading(&mut self, serial: u64) {
         let names = self.units.get(&serial).and_then(|unit| unit.names.clone());
-        if let Some(names) = names.or_else(|| self.retired.get(&serial)?.upgrade()) {
+        let names = names.or_else(|| self.retired.get(&serial)?.upgrade());
+        if let Some(Names::Jit(names)) = names.as_deref() {
             names.stop_rereading();
+        }
+    }
+
+    /// Gives a frame a name that needs no look-up. Its function begins at the offset `start`.
+    pub fn name(&mut self, frame: FrameId, name: &str, start: u64) {
+        let profile = self.builder.profile();
+        let location = profile.frames[frame].location;
+        let offset = profile.locations[location].offset;
+        if location.index() >= self.ordered {
+            self.known.entry(location).or_insert_with(|| Known {
+                name: name.into(),
+                offset,
+                start,
+            });
         }
     }
 
@@ -128,10 +149,13 @@ impl Catalog {
 
     /// The frame that stands for others which cannot be had.
     pub fn mark(&mut self, mark: Mark, is_kernel: bool) -> FrameId {
-        let function = Function::Named { name: self.builder.name(mark.name()), offset: 0 };
-        let location = Location { function, is_kernel, ..Location::new(None, 0) };
-        let location = self.builder.location(location);
-        self.builder.frame(0, location)
+        // No call returns to an address this low, so the place is the mark's alone.
+        let offset = mark as u64;
+        let place = Location { is_return: true, is_kernel, ..Location::new(None, offset) };
+        let location = self.builder.location(place);
+        let frame = self.builder.frame(0, location);
+        self.name(frame, mark.name(), offset);
+        frame
     }
 
     /// What there is to name since the last order.
@@ -155,7 +179,8 @@ impl Catalog {
             let names = self.units.remove(serial).and_then(|unit| unit.names);
             self.retired.extend(names.map(|names| (*serial, Arc::downgrade(&names))));
         }
-        Order { segment: self.builder.segment(), images, retired, ends_segment }
+        let known = mem::take(&mut self.known);
+        Order { segment: self.builder.segment(), images, known, retired, ends_segment }
     }
 
     /// Tells the reader of the report about a file that could not be used in full.

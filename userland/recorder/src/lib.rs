@@ -35,10 +35,13 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+mod clues;
 mod elf;
+mod jit;
 mod kernel;
+mod locks;
 mod mapped;
-mod namer;
+mod names;
 mod naming;
 mod outlet;
 mod rates;

@@ -1,12 +1,13 @@
 //! The files and kernel-made images that processes have mapped. Each is opened for its first frame.
 
-use crate::{catalog::Catalog, elf::Elf, namer::Names};
+use crate::{catalog::Catalog, clues::Clue, elf::Elf, names::Names};
 use rustc_hash::{FxHashMap, FxHashSet};
 use sample_capture::{Backing, FileIdentity, MappedFile};
 use sample_namer::ImageHandle;
 use sample_symbols::{Identity, Wanted};
 use sample_unwind::Module;
 use std::{
+    ops::Range,
     path::PathBuf,
     rc::Rc,
     sync::{Arc, OnceLock},
@@ -20,6 +21,9 @@ const SPARE_NS: u64 = 2_000_000_000;
 /// How often it is worked out which images are in use.
 const CHECK_NS: u64 = 500_000_000;
 
+/// Past this many answers about waits, all are forgotten.
+const MAX_ANSWERS: usize = 1 << 14;
+
 /// Where an image is put, once it is open, for those who have failed to open it.
 type Found = Arc<OnceLock<Arc<ImageHandle>>>;
 
@@ -32,7 +36,13 @@ pub struct MappedImages {
     /// Whether a process has gone, or changed its mappings, since the last check.
     pub may_be_unused: bool,
     next_check_ns: u64,
+    /// What has been asked of the namer about waits, by serial number and address.
+    clues: FxHashMap<(u64, u64), Clue>,
+    variables: FxHashMap<(u64, u64), Option<Variable>>,
 }
+
+/// A variable's name and link addresses.
+pub type Variable = (String, Range<u64>);
 
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
@@ -53,6 +63,7 @@ pub enum Content {
     Unopened { attempts: u8, found: Found },
     Open { image: Arc<ImageHandle>, module: Rc<Module> },
     Missing { attempts: u8, tried: Backing, found: Found },
+    Generated,
 }
 
 impl MappedImages {
@@ -113,6 +124,7 @@ impl MappedImages {
                 catalog.set_names(serial, Names::File(Arc::clone(&image)));
                 Content::Open { module: Module::new(Elf::new(Arc::clone(&image))), image }
             }
+            Err(_) if is_shared_memory(backing) => Content::Generated,
             Err(loss) => {
                 // With names, the loss is told only if it lasts until they are needed.
                 if !catalog.wants_names() {
@@ -123,6 +135,44 @@ impl MappedImages {
             }
         };
         content
+    }
+
+    /// An image, if it is open.
+    pub fn image(&self, serial: u64) -> Option<&ImageHandle> {
+        match self.contents.get(&serial)? {
+            Content::Open { image, .. } => Some(image),
+            _ => None,
+        }
+    }
+
+    /// What `judge` makes of the name of the function at an offset from an image's base.
+    pub fn clue(
+        &mut self,
+        serial: u64,
+        offset: u64,
+        judge: impl FnOnce(Option<&str>) -> Clue,
+    ) -> Clue {
+        if let Some(&known) = self.clues.get(&(serial, offset)) {
+            return known;
+        }
+        let Some(image) = self.image(serial) else { return Clue::Foreign };
+        let name = image.function_name(offset.wrapping_add(image.layout().base()));
+        if self.clues.len() >= MAX_ANSWERS {
+            self.clues.clear();
+        }
+        *self.clues.entry((serial, offset)).or_insert(judge(name.as_deref()))
+    }
+
+    pub fn variable(&mut self, serial: u64, link_address: u64) -> Option<Variable> {
+        if let Some(known) = self.variables.get(&(serial, link_address)) {
+            return known.clone();
+        }
+        let image = self.image(serial).filter(|it| it.variables().contains(&link_address))?;
+        let found = image.variable(link_address);
+        if self.variables.len() >= MAX_ANSWERS {
+            self.variables.clear();
+        }
+        self.variables.entry((serial, link_address)).or_insert(found).clone()
     }
 
     /// Retires the images that have long been out of `in_use`. Tells whether an open one was
@@ -151,6 +201,11 @@ impl MappedImages {
         self.spare.retain(|serial, _| self.contents.contains_key(serial));
         was_open
     }
+}
+
+/// A JIT compiler may write to such a file through one mapping, and run it through another.
+fn is_shared_memory(backing: &Backing) -> bool {
+    matches!(backing, Backing::File(file) if file.path.to_string_lossy().starts_with("/memfd:"))
 }
 
 fn wanted(file: &MappedFile) -> Wanted {

@@ -3,7 +3,7 @@
 //! A place can get an early name, its function, which is quick. It gets its final one when its
 //! segment ends or its image is retired. Names leave as pieces of their segment.
 
-use crate::{namer::Names, outlet::Outlet};
+use crate::{names::Names, outlet::Outlet};
 use sample_arch::CodeAddress;
 use sample_namer::Namers;
 use sample_profile::{Function, LocationId, Namings, SourceLine};
@@ -24,9 +24,18 @@ const MAX_WAITING_SEGMENTS: usize = 256;
 pub struct Order {
     pub segment: u32,
     pub images: BTreeMap<u64, Unnamed>,
+    pub known: BTreeMap<LocationId, Known>,
     /// Images that will get no more.
     pub retired: Vec<u64>,
     pub ends_segment: bool,
+}
+
+/// A name that the recorder knows. A segment's names are numbered here alone, so it comes here.
+pub struct Known {
+    pub name: String,
+    /// The offsets of the place and of its function.
+    pub offset: u64,
+    pub start: u64,
 }
 
 /// The places in one image that lack their final names, by their offsets from its base.
@@ -203,6 +212,11 @@ fn enter(segments: &mut VecDeque<Segment>, order: Order) {
         }
     };
     segment.has_ended = order.ends_segment;
+    for (id, Known { name, offset, start }) in order.known {
+        let function =
+            Function::Named { name: segment.namings.name(&name), offset: offset - start };
+        segment.namings.set(id, offset, function, Vec::new());
+    }
     for (serial, mut new) in order.images {
         let known = segment.images.entry(serial).and_modify(|it| it.places.append(&mut new.places));
         known.or_insert(new);

@@ -3,6 +3,7 @@
 use crate::{
     catalog::Catalog,
     kernel::KernelFrames,
+    locks::{LIBRARY_DEPTH, Locks},
     mapped::MappedImages,
     naming::{NamingProgress, NamingThread, Order},
     outlet::{self, Outlet, Pieces},
@@ -11,14 +12,16 @@ use crate::{
     user::{LiveProcess, StackCopy, UserCode},
 };
 use rustc_hash::FxHashMap;
-use sample_capture::{Config, Event, Process, ProcessKey, Snapshot, System, Target, User};
+use sample_capture::{
+    Config, Event, Process, ProcessKey, Snapshot, System, Target, User, Wait, Waiting,
+};
 use sample_namer::{Debuginfod, Namers, Options};
 use sample_profile::{
     Builder, FrameId, Profile, Run, Sample, StackId, ThreadId, Truncation, nanoseconds,
 };
 use sample_symbols::Detail;
 use sample_unwind::{Thread, Unwinder};
-use std::{io, sync::mpsc, time::UNIX_EPOCH};
+use std::{borrow::Cow, io, sync::mpsc, time::UNIX_EPOCH};
 
 /// The reason of a run's last cut.
 pub const RUN_ENDED: &str = "the run ended";
@@ -34,6 +37,8 @@ pub struct Recorder {
     unwinder: Unwinder<FrameId>,
     processes: FxHashMap<ProcessKey, LiveProcess>,
     next_code_id: u32,
+    /// The innermost user frames of the last snapshot.
+    innermost: Vec<FrameId>,
     /// The image for the generated code of the last process with each pid, until it is named.
     generated: FxHashMap<u32, u64>,
     lateness: Vec<Lateness>,
@@ -85,6 +90,7 @@ impl Recorder {
             unwinder: Unwinder::default(),
             processes: FxHashMap::default(),
             next_code_id: 0,
+            innermost: Vec::new(),
             generated: FxHashMap::default(),
             lateness,
             cutting: settings.cutting,
@@ -123,7 +129,8 @@ impl Recorder {
                 let (thread, stack) = self.snapshot(&waiting.snapshot);
                 let (round, time, waited) =
                     (waiting.first_round, waiting.snapshot.time, waiting.waited_ns);
-                self.catalog.builder.begin_wait(thread, stack, waiting.wait, round, time, waited);
+                let wait = self.complete(waiting);
+                self.catalog.builder.begin_wait(thread, stack, &wait, round, time, waited);
             }
             Event::WaitEnded { process, tid, end_round, waker } => {
                 if let Some(waker) = waker {
@@ -134,6 +141,7 @@ impl Recorder {
             Event::Process(process) => self.process(process),
             Event::ProcessGone(key) => self.process_gone(key),
             Event::KernelImage(image) => self.kernel.load(image, &mut self.catalog),
+            Event::KernelFunction(it) => self.kernel.load_function(it, &mut self.catalog),
             Event::Rounds(complete) => self.builder().rounds(complete),
             Event::Counts(counts) => self.builder().counts(counts.clone()),
             Event::Notice(line) => self.builder().notice(line),
@@ -213,7 +221,10 @@ impl Recorder {
     fn process(&mut self, process: &Process) {
         let live = self.processes.entry(process.key).or_default();
         live.pid = process.pid;
-        live.perf_map.clone_from(&process.perf_map);
+        if live.jit_writers != process.jit_writers {
+            live.jit_writers.clone_from(&process.jit_writers);
+            live.list_jit_names(&mut self.catalog);
+        }
         // A perf map goes by pid, so a new program with that pid takes it over.
         if let Some(&earlier) = self.generated.get(&process.pid)
             && live.generated != Some(earlier)
@@ -238,6 +249,21 @@ impl Recorder {
             self.catalog.retire(serial);
         }
         self.builder().process_gone(key.0);
+    }
+
+    /// A wait with what the last snapshot's frames and its program's symbols add.
+    fn complete<'w>(&mut self, waiting: &Waiting<'w>) -> Cow<'w, Wait> {
+        let (mapped, catalog) = (&mut self.mapped, &mut self.catalog);
+        let mut wait = Cow::Borrowed(waiting.wait);
+        if wait.channel != 0 || wait.blocker.as_ref().is_some_and(|it| it.address != 0) {
+            let process = self.processes.entry(waiting.snapshot.process).or_default();
+            Locks { process, mapped, catalog }.complete(
+                wait.to_mut(),
+                &self.innermost,
+                waiting.memory,
+            );
+        }
+        wait
     }
 
     #[inline]
@@ -266,6 +292,8 @@ impl Recorder {
                 (frames, end.truncation())
             }
         };
+        self.innermost.clear();
+        self.innermost.extend(user.iter().take(LIBRARY_DEPTH));
         let kernel = self.kernel.frames(snapshot.kernel, catalog);
         let stack = catalog.builder.stack(user, truncation, kernel, snapshot.kernel_truncated);
         (catalog.builder.thread(snapshot.process.0, snapshot.tid, snapshot.thread_name), stack)

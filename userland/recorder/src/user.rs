@@ -2,19 +2,28 @@
 
 use crate::{
     catalog::Catalog,
+    jit::Listing,
     mapped::{Content, MappedImages},
 };
+use rustc_hash::FxHashMap;
 use sample_arch::CodeAddress;
-use sample_capture::{AddressSpace, Backing, Mapping, ProcessKey, UserState};
+use sample_capture::{AddressSpace, Backing, JitWriter, Mapping, ProcessKey, UserState};
 use sample_profile::FrameId;
+use sample_symbols::Layout;
 use sample_unwind::{Code, Instructions, Mark, Region, Stack};
-use std::{path::PathBuf, sync::Arc};
+use std::{ops::Range, sync::Arc};
+
+const JVM_FLAG: &str = "some Java methods are missing from their stacks, as the JVM keeps no \
+    frame pointer in them; start it with -XX:+PreserveFramePointer";
 
 /// A process that has not gone.
 #[derive(Default)]
 pub struct LiveProcess {
     pub pid: u32,
-    pub perf_map: Option<PathBuf>,
+    is_jvm: bool,
+    pub jit_writers: Vec<JitWriter>,
+    /// The variable, if any, that was found to point at each lock.
+    pub pointers: FxHashMap<u64, Option<u64>>,
     /// The serial number of the image that stands for its generated code.
     pub generated: Option<u64>,
     /// The address space of its last sample, and the unwinder's number for it.
@@ -56,7 +65,57 @@ impl LiveProcess {
             Some(serial)
         });
         self.images = images.collect();
+        self.is_jvm = space.mappings().iter().any(|mapping| {
+            matches!(&mapping.backing, Backing::File(file) if file.path.ends_with("libjvm.so"))
+        });
+        self.list_jit_names(catalog);
     }
+
+    pub fn list_jit_names(&self, catalog: &mut Catalog) {
+        if let (Some(serial), Some((space, _))) = (self.generated, &self.space) {
+            catalog.list_jit_names(serial, Listing::all(&self.jit_writers, space));
+        }
+    }
+
+    /// The serial number and the bias of the image whose variables `address` can be among. They
+    /// follow its code.
+    pub fn image_before(
+        &self,
+        address: u64,
+        mapped: &mut MappedImages,
+        catalog: &mut Catalog,
+    ) -> Option<(u64, u64)> {
+        /// No image is opened for an address this far past its code, such as one in a heap.
+        const FARTHEST: u64 = 256 << 20;
+        let mappings = self.space.as_ref()?.0.mappings();
+        let index = mappings.partition_point(|it| it.range.end <= address).checked_sub(1)?;
+        let (mapping, serial) = (&mappings[index], self.images[index]?);
+        if address - mapping.range.end < FARTHEST {
+            mapped.open(serial, &mapping.backing, catalog);
+        }
+        Some((serial, bias(mapping, mapped.image(serial)?.layout())?))
+    }
+
+    /// Where the variables of its open images are, the program's first.
+    pub fn variables(&self, mapped: &MappedImages) -> Vec<Range<u64>> {
+        let mappings = self.space.iter().flat_map(|(space, _)| space.mappings());
+        let range = |(mapping, serial): (&Mapping, &Option<u64>)| {
+            let image = mapped.image((*serial)?)?;
+            let (bias, Range { start, end }) = (bias(mapping, image.layout())?, image.variables());
+            Some(start.wrapping_add(bias)..end.wrapping_add(bias))
+        };
+        let mut ranges = Vec::from_iter(mappings.zip(&self.images).filter_map(range));
+        ranges.dedup();
+        ranges
+    }
+}
+
+/// What turns an image's link addresses into those of a mapping of its code.
+fn bias(mapping: &Mapping, layout: &Layout) -> Option<u64> {
+    // Its first and last pages can hold other segments' bytes, which lie elsewhere in memory.
+    let (length, offset) = (mapping.range.end - mapping.range.start, mapping.offset);
+    let (at, link_address) = layout.code_within(offset..offset.saturating_add(length))?;
+    Some((mapping.range.start + (at - offset)).wrapping_sub(link_address))
 }
 
 fn position(mappings: &[Mapping], address: u64) -> Option<usize> {
@@ -99,16 +158,15 @@ impl UserCode<'_> {
                     None => (Region::Unmapped, None),
                 }
             }
+            Content::Generated => (Region::Generated, None),
             _ => (Region::MissingFile, Some((serial, file_base))),
         }
     }
 
     fn generated(&mut self) -> u64 {
-        *self.process.generated.get_or_insert_with(|| {
-            let serial = self.catalog.add("[anon]", None);
-            if let Some(path) = self.process.perf_map.clone() {
-                self.catalog.set_perf_map(serial, path);
-            }
+        self.process.generated.unwrap_or_else(|| {
+            let serial = *self.process.generated.insert(self.catalog.add("[anon]", None));
+            self.process.list_jit_names(self.catalog);
             serial
         })
     }
@@ -134,7 +192,14 @@ impl Code for UserCode<'_> {
     }
 
     fn mark(&mut self, mark: Mark) -> FrameId {
+        if mark == Mark::MissingFrames && self.process.is_jvm {
+            self.catalog.builder.notice(JVM_FLAG);
+        }
         self.catalog.mark(mark, false)
+    }
+
+    fn has_bare_generated_frames(&self) -> bool {
+        self.process.is_jvm
     }
 
     fn generated_code(&self, address: u64) -> Option<Instructions> {

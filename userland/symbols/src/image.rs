@@ -32,6 +32,14 @@ impl Layout {
         address.checked_add(offset - offsets.start)
     }
 
+    /// An offset among `offsets` that a segment holds, best one of code, and its address.
+    pub fn code_within(&self, offsets: Range<u64>) -> Option<(u64, u64)> {
+        let mut firsts = self.0.iter().map(|(own, _)| (own, own.start.max(offsets.start)));
+        let (_, first) =
+            firsts.find(|(own, first)| own.contains(first) && offsets.contains(first))?;
+        Some((first, self.address_of_offset(first)?))
+    }
+
     /// The address that the file's first byte has, going by the lowest segment.
     pub fn base(&self) -> u64 {
         let lowest = self.0.iter().min_by_key(|(_, address)| address);
@@ -216,6 +224,20 @@ impl Image {
             self.unwind_entry_start(address)
                 .map_or(!table.is_dynamic, |start| start == symbol.address)
         })
+    }
+
+    /// The name, demangled, and the addresses of the variable at `address`.
+    pub fn variable_at(&self, address: u64) -> Option<(String, Range<u64>)> {
+        let Symbol { name, address, size, .. } = self.symbol_table()?.variable_at(address)?;
+        Some((demangle(&name).into_owned(), address..address + size))
+    }
+
+    /// The addresses of its variables.
+    pub fn variables(&self) -> Range<u64> {
+        let all = || self.elf.sections.iter().filter(|it| it.has(elf::SHF_ALLOC));
+        let writable = || all().filter(|it| it.has(elf::SHF_WRITE) && !it.has(elf::SHF_TLS));
+        let start = writable().map(|it| it.address).min().unwrap_or(0);
+        start..writable().map(|it| it.range().end).max().unwrap_or(0)
     }
 
     /// The addresses of the function at `address`, from a symbol or from Go's table.

@@ -25,6 +25,7 @@ mod files;
 mod go;
 mod hint;
 mod image;
+mod jitdump;
 mod kernel;
 mod location;
 mod perf_map;

@@ -1,9 +1,7 @@
 //! The names that a JIT compiler writes to `/tmp/perf-PID.map`.
 
-use crate::{Error, Files, Function, bytes::parse_hex};
-use std::{collections::BTreeMap, path::Path};
-
-const MAX_MAP_BYTES: u64 = 256 << 20;
+use crate::{Function, bytes::parse_hex};
+use std::collections::BTreeMap;
 
 /// A perf map: lines of `START SIZE NAME`, with the numbers in hexadecimal.
 ///
@@ -17,15 +15,6 @@ pub struct PerfMap {
 }
 
 impl PerfMap {
-    /// Reads a map, or the first 256 MiB of one, with a warning.
-    pub fn load(files: &Files, path: &Path) -> Result<Self, Error> {
-        let text = files.read_text(path, MAX_MAP_BYTES)?;
-        if text.len() as u64 == MAX_MAP_BYTES {
-            files.warnings.add(format_args!("{}: only its first 256 MiB are read", path.display()));
-        }
-        Ok(Self::parse(&text))
-    }
-
     /// Takes what it can from `text`. A last line without its newline is still being written,
     /// and counts as bad.
     pub fn parse(text: &[u8]) -> Self {
@@ -50,7 +39,12 @@ impl PerfMap {
         self.bad_lines
     }
 
-    fn insert(&mut self, start: u64, end: u64, name: &[u8]) {
+    /// Takes out the function that begins at `start`, and gives its name.
+    pub(crate) fn remove(&mut self, start: u64) -> Option<Box<str>> {
+        self.functions.remove(&start).map(|(_, name)| name)
+    }
+
+    pub(crate) fn insert(&mut self, start: u64, end: u64, name: &[u8]) {
         if start == end {
             return;
         }

@@ -81,6 +81,14 @@ impl SymbolTable {
         self.code.find(address).map(|(_, &index)| self.symbol(&self.entries[index as usize]))
     }
 
+    /// The variable that holds this address. One without a size holds none.
+    pub fn variable_at(&self, address: u64) -> Option<Symbol> {
+        let before = &self.entries[..self.entries.partition_point(|it| it.address <= address)];
+        // A label of the linker's can lie within a variable, or share its address.
+        let nearest = before.iter().rev().find(|it| it.size != 0)?;
+        (!nearest.is_code && address - nearest.address < nearest.size).then(|| self.symbol(nearest))
+    }
+
     /// By address.
     pub fn all(&self) -> impl Iterator<Item = Symbol> {
         self.entries.iter().map(|entry| self.symbol(entry))

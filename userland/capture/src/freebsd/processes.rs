@@ -4,7 +4,9 @@ use super::{
     files::{Files, path_of},
     spaces::{Layout, Spaces},
 };
-use crate::{Backing, Event, Jail, Mapping, Process, ProcessKey, command_line};
+use crate::{
+    Backing, Event, Jail, JitWriter, Mapping, Process, ProcessKey, boot_time, command_line,
+};
 use rustc_hash::FxHashMap;
 use sample_abi::{
     self as abi, MappingKind, ProcessEvent, ProcessFlags, Record, SectionKind, ThreadFlags,
@@ -14,6 +16,7 @@ use std::{
     collections::{BTreeSet, VecDeque},
     ops::RangeInclusive,
     path::Path,
+    time::Duration,
 };
 use zerocopy::FromBytes;
 
@@ -65,6 +68,8 @@ pub struct Processes {
     lives: FxHashMap<Identity, Life>,
     /// Each process that has been described, after its parent's pid.
     by_parent: BTreeSet<(u32, Identity)>,
+    /// When the last process with each pid was born.
+    latest: FxHashMap<u32, u64>,
     /// When each program ended, in order.
     endings: VecDeque<(u64, Identity)>,
     keys: u64,
@@ -112,9 +117,11 @@ impl Processes {
         if fixed.event == ProcessEvent::GONE {
             return self.end_life(identity, fixed.time);
         }
+        let inherited = (!self.lives.contains_key(&identity)).then(|| self.forked_from(fixed));
         let life = self.lives.entry(identity).or_default();
         self.by_parent.remove(&(std::mem::replace(&mut life.parent, fixed.parent), identity));
         self.by_parent.insert((fixed.parent, identity));
+        self.latest.insert(fixed.pid, fixed.born);
         let mut sure_from = 0;
         if let Some(last) = life.programs.last_mut().filter(|last| last.ended.is_none())
             && last.number.is_some_and(|number| number != fixed.program)
@@ -129,6 +136,7 @@ impl Processes {
         }
         let Some(program) = life.programs.last_mut() else { return };
         (program.number, program.described) = (Some(fixed.program), fixed.time);
+        program.process.jit_writers.extend(inherited.into_iter().flatten());
         let root = record.section(SectionKind::PATH).map(path_of);
         update(program, fixed, record, root.as_deref(), files);
         let words = record.section(SectionKind::COMMAND).unwrap_or_default();
@@ -153,6 +161,24 @@ impl Processes {
             self.endings.push_back((fixed.time, identity));
             life.gone = true;
         }
+    }
+
+    /// The writers of perf maps that a process has from its parent, unless either has run
+    /// another program since the fork.
+    fn forked_from(&self, fixed: &abi::Process) -> Vec<JitWriter> {
+        const MOST_FORKS: usize = 4;
+        let parent =
+            self.latest.get(&fixed.parent).and_then(|&born| self.current((fixed.parent, born)));
+        let is_same = |it: &&Process| {
+            fixed.flags.contains(ProcessFlags::FORKED) && it.name == until_nul(&fixed.name)
+        };
+        parent
+            .filter(is_same)
+            .into_iter()
+            .flat_map(|it| &it.jit_writers)
+            .take(MOST_FORKS)
+            .cloned()
+            .collect()
     }
 
     fn end_life(&mut self, identity: Identity, time: u64) {
@@ -249,7 +275,9 @@ fn update(
     let jail_name =
         String::from_utf8_lossy(record.section(SectionKind::JAIL_NAME).unwrap_or_default());
     let is_kernel = fixed.flags.contains(ProcessFlags::KERNEL);
-    let perf_map = root.unwrap_or(Path::new("/")).join(format!("tmp/perf-{}.map", fixed.pid));
+    let born = boot_time() + Duration::from_micros(fixed.born);
+    let own = JitWriter { root: root.map(Path::to_owned), pid: fixed.pid, uid: fixed.uid, born };
+    let inherited = program.process.jit_writers.iter().filter(|it| it.pid != fixed.pid).cloned();
     let process = Process {
         pid: fixed.pid,
         parent: fixed.parent,
@@ -257,7 +285,7 @@ fn update(
         path: files.path(fixed.executable).or(program.process.path.as_deref()).map(Path::to_owned),
         jail: (fixed.jail != 0).then(|| Jail { id: fixed.jail, name: jail_name.into_owned() }),
         is_kernel,
-        perf_map: (!is_kernel).then_some(perf_map),
+        jit_writers: (!is_kernel).then_some(own).into_iter().chain(inherited).collect(),
         ..program.process.clone()
     };
     program.changed |= process != program.process;

@@ -6,7 +6,7 @@ use super::{
     procfs::{self, Task},
     tracker::Scope,
 };
-use crate::{Error, Target};
+use crate::{Config, Error, Target};
 use rustc_hash::FxHashSet;
 use std::{fs, io, os::unix::fs::MetadataExt, sync::mpsc, thread, time::Duration};
 
@@ -24,7 +24,8 @@ pub struct Attached {
     pub watches_cpus: bool,
 }
 
-pub fn attach(session: &mut Session, target: &Target, any_cpu: u32) -> Result<Attached, Error> {
+pub fn attach(session: &mut Session, config: &Config, any_cpu: u32) -> Result<Attached, Error> {
+    let target = &config.target;
     let mut attacher = Attacher {
         session,
         limit: host::raise_descriptor_limit(),
@@ -43,26 +44,29 @@ pub fn attach(session: &mut Session, target: &Target, any_cpu: u32) -> Result<At
             let owner = |pid: u32| fs::metadata(format!("/proc/{pid}")).ok().map(|it| it.uid());
             let (own_pid, user) = (std::process::id(), owner(std::process::id()));
             pids.retain(|&pid| pid != own_pid && owner(pid) == user && !is_stuck_in_exec(pid));
-            (Scope::Descendants, attacher.attach_threads(&pids, true)?)
+            (Scope::Descendants, attacher.attach_threads(|| pids.clone(), true, true)?)
         }
         Target::System => {
             attacher.attach(Subject::Cpu, 1).map_err(|cause| attacher.explain(0, 1, cause))?;
             (Scope::System { idle: host::sees_all_processes() }, tasks_of(&all_pids()))
         }
         Target::Processes(pids) => {
+            let scope = if config.children { Scope::Descendants } else { Scope::Given };
+            let members = || if config.children { descendants(pids.clone()) } else { pids.clone() };
+            let pids = &members();
             let events = attacher.descriptors(tasks_of(pids).len());
             let stuck = pids.iter().find(|&&pid| is_stuck_in_exec(pid));
             let is_hard = stuck.is_some() || events > attacher.limit.min(MOST_THREAD_EVENTS);
             if is_hard && Abilities::may_watch(any_cpu) {
                 attacher.attach(Subject::Cpu, 1).map_err(|cause| attacher.explain(0, 1, cause))?;
-                (Scope::Given, tasks_of(pids))
+                (scope, tasks_of(&members()))
             } else if let Some(pid) = stuck {
                 return Err(Error::Unavailable(format!(
                     "process {pid} hangs within exec, where only root can sample it; \
                      run sample as root"
                 )));
             } else {
-                (Scope::Given, attacher.attach_threads(pids, false)?)
+                (scope, attacher.attach_threads(members, config.children, false)?)
             }
         }
     };
@@ -70,21 +74,25 @@ pub fn attach(session: &mut Session, target: &Target, any_cpu: u32) -> Result<At
 }
 
 /// All threads that belong to a run of these processes, after records of births were lost.
-pub fn roster(scope: Scope, mut pids: Vec<u32>) -> Vec<Task> {
-    match scope {
-        Scope::Given | Scope::Command(_) => {}
-        Scope::System { .. } => pids = all_pids(),
-        Scope::Descendants => {
-            let mut seen: FxHashSet<u32> = pids.iter().copied().collect();
-            let mut next = 0;
-            while let Some(&parent) = pids.get(next) {
-                let children = procfs::children(parent).into_iter();
-                pids.extend(children.filter(|&child| may_inspect(child) && seen.insert(child)));
-                next += 1;
-            }
-        }
+pub fn roster(scope: Scope, targets: Vec<u32>, followed: Vec<u32>) -> Vec<Task> {
+    let pids = match scope {
+        Scope::Given | Scope::Command(_) => targets,
+        Scope::System { .. } => all_pids(),
+        Scope::Descendants => descendants(targets),
+    };
+    tasks_of(&[pids, followed].concat())
+}
+
+/// These processes and all below them, but for the sampler's own.
+fn descendants(mut pids: Vec<u32>) -> Vec<u32> {
+    let mut seen: FxHashSet<u32> = pids.iter().copied().chain([std::process::id()]).collect();
+    let mut next = 0;
+    while let Some(&parent) = pids.get(next) {
+        let children = procfs::children(parent).into_iter();
+        pids.extend(children.filter(|&child| may_inspect(child) && seen.insert(child)));
+        next += 1;
     }
-    tasks_of(&pids)
+    pids
 }
 
 fn all_pids() -> Vec<u32> {
@@ -121,7 +129,7 @@ struct Attacher<'a> {
 impl Attacher<'_> {
     /// How many descriptors a run with this many more subjects needs.
     fn descriptors(&self, more: usize) -> usize {
-        let events = (self.subjects + more) * self.session.descriptors_per_subject();
+        let events = (self.subjects + more) * self.session.opener.descriptors_per_subject();
         events + self.session.fds().count() + SPARE_DESCRIPTORS
     }
 
@@ -137,16 +145,21 @@ impl Attacher<'_> {
     }
 
     /// Attaches to each thread. With `whole_user`, processes that refuse are passed over.
-    fn attach_threads(&mut self, pids: &[u32], whole_user: bool) -> Result<Vec<Task>, Error> {
+    fn attach_threads(
+        &mut self,
+        pids: impl Fn() -> Vec<u32>,
+        with_children: bool,
+        whole_user: bool,
+    ) -> Result<Vec<Task>, Error> {
         // A thread inherits our events only if its maker had them, so look again for new ones.
         const PASSES: usize = 3;
         let (mut tried, mut attached) = (FxHashSet::default(), Vec::new());
         for _ in 0..PASSES {
-            let mut new = tasks_of(pids);
+            let mut new = tasks_of(&pids());
             new.retain(|&task| tried.insert(task));
             for (index, &task) in new.iter().enumerate() {
                 let (tid, remaining) = (task.tid, new.len() - index);
-                let subject = Subject::Thread { tid, from_exec: false, with_children: whole_user };
+                let subject = Subject::Thread { tid, from_exec: false, with_children };
                 match self.attach(subject, remaining) {
                     Ok(()) => attached.push(task),
                     Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => {}

@@ -5,6 +5,7 @@
 
 use super::{
     attach,
+    follower::{Follower, Outcome},
     haste::Haste,
     host,
     inspect::{Common, Inspector, Job, Reach},
@@ -43,6 +44,7 @@ struct State {
     /// Gone once the run has finished.
     session: Option<Session>,
     tracker: Tracker,
+    follower: Follower,
     records: Vec<Record>,
     watches_modules: bool,
     started: Option<SystemTime>,
@@ -69,12 +71,14 @@ impl Collector {
     pub fn start(
         session: Session,
         tracker: Tracker,
+        follower: Follower,
         common: Common,
         watches_modules: bool,
     ) -> Result<(Self, SystemTime), Error> {
         let state = Mutex::new(State {
             session: Some(session),
             tracker,
+            follower,
             records: Vec::new(),
             watches_modules,
             started: None,
@@ -192,6 +196,7 @@ impl Shared {
                 state = self.lock();
                 state.pump();
             }
+            state.follow_leads();
             if state.tracker.outbox.is_heavy() {
                 self.wants_caller.notify_one();
             }
@@ -234,14 +239,39 @@ impl State {
             }
         }
         if let Some(scope) = self.tracker.take_need_of_roster() {
-            self.tracker.adopt(&attach::roster(scope, self.tracker.pids()));
+            let [targets, followed] = [false, true].map(|it| self.tracker.pids(it));
+            self.tracker.adopt(&attach::roster(scope, targets, followed));
+        }
+        self.tracker.decide_wakes().inspect(|&is_on| session.record_wakes(is_on));
+        while let Some((lead, outcome)) = self.follower.take() {
+            match outcome {
+                Outcome::Attached(tasks, events) => {
+                    self.tracker.followed(lead, &tasks, events.timer_of_event());
+                    session.keep(lead.pid, events);
+                    continue;
+                }
+                Outcome::KernelThread(name) => self.tracker.introduce(lead.pid, name),
+                Outcome::Refused(reason) => self.tracker.cannot_follow(reason),
+                Outcome::Nothing => {}
+            }
+            self.tracker.give_up(lead);
         }
         if now >= self.next_chores {
             self.next_chores = now + CHORE_INTERVAL;
+            for events in session.let_go(|pid| self.tracker.still_follows(pid)) {
+                self.tracker.forget_events(events.timer_of_event().map(|(id, _)| id));
+            }
             self.tracker.tell_counts(session.dropped());
             if self.watches_modules {
                 self.tracker.queue(Job::Modules);
             }
+        }
+    }
+
+    fn follow_leads(&mut self) {
+        let leads = self.tracker.take_leads();
+        if let Some(session) = self.session.as_ref().filter(|_| !leads.is_empty()) {
+            self.follower.start(leads, session.followed_events());
         }
     }
 

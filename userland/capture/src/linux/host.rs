@@ -25,6 +25,12 @@ pub fn now() -> u64 {
     (time.tv_sec * 1_000_000_000 + time.tv_nsec - offset) as u64
 }
 
+/// The CPU time of this thread, in nanoseconds.
+pub fn own_cpu_time() -> u64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    (time.tv_sec * 1_000_000_000 + time.tv_nsec) as u64
+}
+
 /// How far a time namespace has set our monotonic clock ahead of the kernel's.
 fn clock_offset(offsets: &str) -> Option<i64> {
     let line = offsets.lines().find_map(|line| line.strip_prefix("monotonic"))?;

@@ -11,7 +11,9 @@
 //! All but `poll` runs on the collector's thread, so a slow caller does not make it late.
 
 mod attach;
+mod bpf;
 mod collector;
+mod follower;
 mod haste;
 mod host;
 mod inspect;
@@ -25,6 +27,7 @@ use crate::{
     Config, Error, Event, Limits, ListedProcess, MAX_INTERVAL, Source, Status, System, Target,
 };
 use collector::Collector;
+use follower::Follower;
 use inspect::{Common, Job};
 use perf::{Abilities, Session};
 use procfs::Task;
@@ -74,9 +77,9 @@ pub fn start(config: &Config) -> Result<Box<dyn Source>, Error> {
     let names_kernel = system.kallsyms.is_some();
 
     let mut notices = Vec::new();
-    host::raise_descriptor_limit();
-    let mut session = Session::new(abilities, &cpus, &timers, config.stack_bytes, &mut notices)?;
-    let attached = attach::attach(&mut session, &config.target, first_cpu)?;
+    let descriptors = host::raise_descriptor_limit();
+    let mut session = Session::new(abilities, &cpus, &timers, config, &mut notices)?;
+    let attached = attach::attach(&mut session, config, first_cpu)?;
     notices.extend(blind_spots(abilities.kernel, names_kernel, attached.own_only, config));
     if config.stack_bytes > Config::default().stack_bytes {
         notices.push(
@@ -93,19 +96,34 @@ pub fn start(config: &Config) -> Result<Box<dyn Source>, Error> {
         interval: config.interval.as_nanos() as u64,
         rounds: config.rounds,
         timers,
-        timer_of_event: session.timer_of_event(),
+        timer_of_event: session.events().timer_of_event().collect(),
         has_probes: !config.probes.is_empty(),
         sees_kernel: abilities.kernel,
         watches_cpus: attached.watches_cpus,
+        ends_with_targets: matches!(config.target, Target::Processes(_)),
+        follows: config.follows && config.target != Target::System,
+        tells_wakers: config.wakers,
+        running_only: config.running_only,
         vdso: host::own_vdso(),
     });
     notices.into_iter().for_each(|notice| tracker.notice(notice));
     if !attached.tasks.is_empty() {
         tracker.adopt(&attached.tasks);
+    }
+    if !attached.tasks.is_empty() && !config.running_only {
         tracker.queue(Job::Prepare);
     }
-    let common = Common::new(config.stack_bytes, names_kernel, &system.kernel_images);
-    let (collector, started) = Collector::start(session, tracker, common, names_kernel)?;
+    if names_kernel {
+        tracker.queue(Job::Modules);
+    }
+    if config.wakers && names_kernel {
+        tracker.queue(Job::Landmarks);
+    }
+    let opener = (!attached.watches_cpus).then(|| session.opener.clone());
+    let taken = session.events().count() + session.fds().count();
+    let follower = Follower::new(opener, descriptors.saturating_sub(taken));
+    let common = Common::new(config, names_kernel, &system.kernel_images);
+    let (collector, started) = Collector::start(session, tracker, follower, common, names_kernel)?;
     system.started = started;
     let kernel_depth = procfs::sysctl("kernel/perf_event_max_stack").unwrap_or(127).max(1) as usize;
     Ok(Box::new(PerfSource { system, collector, kernel_depth }))

@@ -2,8 +2,8 @@
 
 use super::perf::{Stacks, UserHalf};
 use crate::{
-    AddressSpace, Counts, CpuMode, Event, KernelImage, Process, ProcessKey, Running, Snapshot,
-    StackPiece, User, UserState, Wait, Waiting, Waker,
+    AddressSpace, Counts, CpuMode, Event, KernelFunction, KernelImage, Process, ProcessKey,
+    Running, Snapshot, StackPiece, User, UserState, Wait, Waiting, Waker,
 };
 use std::sync::Arc;
 
@@ -15,6 +15,7 @@ pub enum Output {
     Process(Process),
     ProcessGone(ProcessKey),
     KernelImage(KernelImage),
+    KernelFunction(KernelFunction),
     Running { sight: Sight, probe: u16, cpu: u32, mode: CpuMode },
     Waiting { sight: Sight, first_round: u64, wait: Wait, waited_ns: Option<u64> },
     WaitEnded { process: ProcessKey, tid: u32, end_round: u64, waker: Option<Waker> },
@@ -72,6 +73,7 @@ impl Output {
             Self::Process(ref process) => sink(Event::Process(process)),
             Self::ProcessGone(key) => sink(Event::ProcessGone(key)),
             Self::KernelImage(ref image) => sink(Event::KernelImage(image)),
+            Self::KernelFunction(ref function) => sink(Event::KernelFunction(function)),
             Self::Running { ref sight, probe, cpu, mode } => sight.lend(kernel_depth, |snapshot| {
                 sink(Event::Running(&Running {
                     snapshot,

@@ -95,6 +95,11 @@ pub fn inner_id(status: &[u8]) -> Option<u32> {
     field(status, "NSpid")?.split_whitespace().last()?.parse().ok()
 }
 
+/// A number in `stat`, counted from 1 as in proc(5). The name before it can hold any byte.
+pub fn stat_field(stat: &str, field: usize) -> Option<u64> {
+    stat.rsplit_once(')')?.1.split_whitespace().nth(field - 3)?.parse().ok()
+}
+
 pub fn hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).ok()
 }

@@ -2,10 +2,9 @@
 
 mod run;
 
-use run::{CODE, ROUND_NS, Run, SECOND_ROUNDS, leaves};
+use run::{CODE, Run, SECOND_ROUNDS, leaves};
 use sample_capture::{
     AddressSpace, Backing, Event, FileIdentity, KernelImage, MappedFile, Mapping, ProcessKey,
-    WaitState,
 };
 use sample_profile::{Profile, Truncation};
 use sample_recorder::{Cutting, Naming, Settings};
@@ -28,11 +27,9 @@ fn missing_file(path: &str, inode: u64) -> Arc<AddressSpace> {
 #[test]
 fn a_reused_pid_and_address_keep_each_lifetimes_names() {
     let folder = tempfile::tempdir().unwrap();
-    let map = folder.path().join("perf-7.map");
     let mut run = Run::new(named());
     for (key, name) in [(1, "first"), (2, "second")] {
-        fs::write(&map, format!("{CODE:x} 100 {name}_hot\n")).unwrap();
-        run.process(key, 7, name, Some(&map));
+        run.jit_process(key, 7, name, folder.path(), &format!("{CODE:x} 100 {name}_hot\n"));
         run.running(key, 7, &[CODE + 16]);
         run.name_all();
         // This place is first named when the map is already the next program's.
@@ -46,7 +43,7 @@ fn a_reused_pid_and_address_keep_each_lifetimes_names() {
 #[test]
 fn each_sample_goes_by_what_was_mapped_at_its_time() {
     let mut run = Run::new(named());
-    run.process(1, 7, "host", None);
+    run.process(1, 7, "host");
     for (path, inode) in [("/gone/liba.so", 1), ("/gone/libb.so", 2), ("/gone/liba.so", 3)] {
         run.space = missing_file(path, inode);
         run.running(1, 7, &[CODE + 16]);
@@ -80,7 +77,7 @@ fn places_met_before_and_after_early_naming_all_get_names() {
         let mut run = Run::new(settings);
         let backing = Backing::Memory { name: "code", image };
         run.space = AddressSpace::new(vec![Mapping { range, offset: 0, backing }]);
-        run.process(1, 7, "host", None);
+        run.process(1, 7, "host");
         run.running(1, 7, &[at("early")]);
         run.pass(1);
         run.running(1, 7, &[at("late")]);
@@ -93,7 +90,7 @@ fn places_met_before_and_after_early_naming_all_get_names() {
 #[test]
 fn a_module_replaces_the_one_that_had_its_addresses() {
     let mut run = Run::new(Settings::default());
-    run.process(1, 0, "kernel", None);
+    run.process(1, 0, "kernel");
     run.kernel = vec![0x9010];
     run.running(1, 1, &[]);
     for name in ["a.ko", "b.ko"] {
@@ -112,16 +109,14 @@ fn segments_stay_small_and_named_while_processes_come_and_go() {
         profile.samples.len() + profile.calls.len() + profile.images.len() + profile.processes.len()
     };
     let folder = tempfile::tempdir().unwrap();
-    let map = folder.path().join("perf.map");
-    fs::write(&map, format!("{CODE:x} 1000 hot\n")).unwrap();
     for (cutting, segments) in
         [(Cutting::BySize, 3..8), (Cutting::ForWindow(TEN_SECONDS), 600..601)]
     {
         let mut run = Run::new(Settings { cutting, name_early: true, ..named() });
-        run.process(0, 1, "lasting", Some(&map));
+        run.jit_process(0, 1, "lasting", folder.path(), &format!("{CODE:x} 1000 hot\n"));
         let (generated, brief) = (Arc::clone(&run.space), missing_file("/gone/brief", 1));
         for second in 1..3000 {
-            run.process(second, 2, "brief", None);
+            run.process(second, 2, "brief");
             run.space = Arc::clone(&brief);
             (0..10).for_each(|place| run.running(second, 2, &[CODE + place]));
             run.recorder.event(Event::ProcessGone(ProcessKey(second)));

@@ -3,12 +3,12 @@
 use sample_arch::{CodeAddress, Registers};
 use sample_arch_amd64::isa::AMD64;
 use sample_capture::{
-    AddressSpace, Backing, Config, CpuMode, Event, KernelImage, Mapping, Process, ProcessKey,
-    Running, Snapshot, StackPiece, System, User, UserState, Wait, WaitState, Waiting,
+    AddressSpace, Backing, Config, CpuMode, Event, JitWriter, KernelImage, Mapping, Process,
+    ProcessKey, Running, Snapshot, StackPiece, System, User, UserState, Wait, WaitState, Waiting,
 };
 use sample_profile::{Assembler, Function, Joiner, Profile};
 use sample_recorder::{Pieces, Recorder, Settings};
-use std::{path::Path, sync::Arc, time::UNIX_EPOCH};
+use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::Arc, time::UNIX_EPOCH};
 
 pub const CODE: u64 = 0x40_0000;
 pub const ROUND_NS: u64 = 10_000_000;
@@ -63,14 +63,27 @@ impl Run {
     }
 
     /// Pid 0 is the kernel.
-    pub fn process(&mut self, key: u64, pid: u32, name: &str, perf_map: Option<&Path>) {
+    pub fn process(&mut self, key: u64, pid: u32, name: &str) {
+        self.announce(key, pid, name, Vec::new());
+    }
+
+    /// A process that has written `map` under its `root`.
+    pub fn jit_process(&mut self, key: u64, pid: u32, name: &str, root: &Path, map: &str) {
+        fs::create_dir_all(root.join("tmp")).unwrap();
+        fs::write(root.join(format!("tmp/perf-{pid}.map")), map).unwrap();
+        let uid = fs::metadata(root).unwrap().uid();
+        let writer = JitWriter { root: Some(root.into()), pid, uid, born: UNIX_EPOCH };
+        self.announce(key, pid, name, vec![writer]);
+    }
+
+    fn announce(&mut self, key: u64, pid: u32, name: &str, jit_writers: Vec<JitWriter>) {
         self.recorder.event(Event::Process(&Process {
             key: ProcessKey(key),
             pid,
             parent: 1,
             name: name.into(),
             is_kernel: pid == 0,
-            perf_map: perf_map.map(Path::to_owned),
+            jit_writers,
             ..Process::default()
         }));
     }

@@ -1,7 +1,6 @@
 //! Perf maps as JIT compilers write them.
 
-use crate::support::Lab;
-use sample_symbols::{Files, PerfMap};
+use sample_symbols::PerfMap;
 
 fn names<const N: usize>(map: &PerfMap, addresses: [u64; N]) -> [String; N] {
     addresses.map(|address| map.lookup(address).and_then(|it| it.name).unwrap_or_default())
@@ -31,14 +30,26 @@ fn a_later_line_replaces_all_that_it_overlaps() {
 }
 
 #[test]
-fn each_load_reads_the_file_afresh() {
-    let (lab, files) = (Lab::with(&[]), Files::direct());
-    assert!(PerfMap::load(&files, &lab.path("perf-1.map")).unwrap_err().is_missing());
-    for name in ["first", "second"] {
-        lab.write("perf-1.map", format!("100 20 {name}\n"));
-        assert_eq!(
-            names(&PerfMap::load(&files, &lab.path("perf-1.map")).unwrap(), [0x100]),
-            [name]
-        );
-    }
+fn a_jitdump_file_names_code_where_it_last_moved_to() {
+    let record = |kind: u32, words: &[u64], rest: &[u8]| {
+        let body =
+            [&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(), rest].concat();
+        [&kind.to_le_bytes()[..], &(body.len() as u32 + 8).to_le_bytes(), &body].concat()
+    };
+    let file = [
+        [0x4a69_5444, 1, 40, 62, 0, 7, 0, 0, 0, 0].map(u32::to_le_bytes).concat(),
+        record(0, &[1, 7, 0x100, 0x100, 0x20, 0], b"stays\0code"),
+        record(2, &[2], b"lines"),
+        record(0, &[3, 7, 0x200, 0x200, 0x20, 1], b"moves\0code"),
+        record(1, &[4, 7, 0x300, 0x200, 0x300, 0x20, 1], b""),
+    ]
+    .concat();
+    let read = |length: usize| {
+        let mut map = PerfMap::default();
+        map.add_jitdump(&file[..length]);
+        names(&map, [0x11f, 0x120, 0x200, 0x300])
+    };
+    assert_eq!(read(file.len()), ["stays", "", "", "moves"]);
+    assert_eq!(read(file.len() - 1), ["stays", "", "moves", ""]);
+    assert!((0..file.len()).all(|length| read(length)[3].is_empty()));
 }

@@ -37,9 +37,7 @@ impl Clocks {
 
 /// The CPU on which a thread last ran.
 pub fn last_cpu(task: Task) -> Option<u32> {
-    const FIELDS_AFTER_NAME: usize = 36;
-    let stat = task.read_text("stat").ok()?;
-    stat.rsplit_once(')')?.1.split_whitespace().nth(FIELDS_AFTER_NAME)?.parse().ok()
+    procfs::stat_field(&task.read_text("stat").ok()?, 39)?.try_into().ok()
 }
 
 fn lag_of(cpu: u32) -> Option<i64> {

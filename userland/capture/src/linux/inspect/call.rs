@@ -27,8 +27,8 @@ impl Call {
         if self.is_futex() { self.arguments[0] } else { 0 }
     }
 
-    /// Whether this can be a wait for a mutex that was between owners when it was read.
-    pub fn may_be_on_mutex(&self) -> bool {
-        self.is_futex() && self.int(2) as u32 == CONTENDED
+    /// Whether this can be a wait for a lock that was between owners when it was read.
+    pub fn may_be_on_lock(&self) -> bool {
+        self.is_futex() && matches!(self.int(2) as u32, CONTENDED | 3)
     }
 }

@@ -6,10 +6,11 @@
 
 use super::{
     call::{CONTENDED, Call},
+    memory::Memory,
     owners::{outer_id, process},
 };
 use crate::{
-    Owner, Resource,
+    Blocker, Owner, Resource,
     linux::procfs::{self, Task},
 };
 use sample_arch::Width;
@@ -23,8 +24,13 @@ const LAST_JOIN_STATE: u32 = 3;
 /// glibc's record of a thread is smaller than this, and no two records are this close.
 const THREAD_RECORD_BYTES: u64 = 2560;
 
-/// How many bytes [`owners`] wants of the futex and what follows it.
-pub const BYTES: u64 = 20;
+/// How many bytes are read of the futex and what follows it.
+const BYTES: u64 = 20;
+/// The bits of a rwlock's first word that say that a writer has it, and where its futexes begin.
+const WRITER_HAS_IT: u32 = 3;
+const RWLOCK_FUTEXES: u64 = 8;
+/// What a rwlock's futex holds while a thread waits for a writer.
+const WRITE_PHASE_AWAITED: u32 = 3;
 
 /// What a futex stands for, and the thread id or the state in it.
 fn layout(call: &Call, bytes: &[u8]) -> Option<(Resource, u32)> {
@@ -38,7 +44,9 @@ fn layout(call: &Call, bytes: &[u8]) -> Option<(Resource, u32)> {
         libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET => {}
         _ => return None,
     }
-    if expected == CONTENDED {
+    // A mutex is waited for by a set of bits only with a deadline. A condition always is.
+    let is_plain = call.int(1) & 0x7f == libc::FUTEX_WAIT || call.arguments[3] != 0;
+    if expected == CONTENDED && is_plain {
         let (count, owner) = (word(1)?, word(2)?);
         let (users, kind) =
             if call.width == Width::Bits64 { (word(3)?, word(4)?) } else { (word(4)?, word(3)?) };
@@ -62,8 +70,40 @@ fn layout(call: &Call, bytes: &[u8]) -> Option<(Resource, u32)> {
     }
 }
 
-pub fn owners(task: Task, call: &Call, bytes: &[u8]) -> Option<(Resource, Vec<Owner>)> {
-    let (resource, value) = layout(call, bytes).filter(|(_, id)| (1..MOST_IDS).contains(id))?;
+/// The address and the writer of the glibc rwlock that a futex may be part of.
+fn rwlock(call: &Call, read: impl FnOnce(u64) -> Vec<u8>) -> Option<(u64, u32)> {
+    (call.int(2) as u32 == WRITE_PHASE_AWAITED && call.width == Width::Bits64).then_some(())?;
+    // It has two futexes side by side, which its alignment tells apart.
+    let start = (call.channel() & !7).checked_sub(RWLOCK_FUTEXES)?;
+    let bytes = read(start);
+    let words = Vec::from_iter(bytes.as_chunks().0.iter().map(|&it| u32::from_ne_bytes(it)));
+    let [readers, _, _, _, 0, 0, writer] = words[..] else { return None };
+    (readers & WRITER_HAS_IT == WRITER_HAS_IT).then_some((start, writer))
+}
+
+/// Whether `bytes` may be a glibc semaphore: no value, some waiters, and whether it is shared.
+fn is_semaphore(call: &Call, bytes: &[u8]) -> bool {
+    let words = Vec::from_iter(bytes.as_chunks().0.iter().map(|&it| u32::from_ne_bytes(it)));
+    let shared = !call.int(1) as u32 & libc::FUTEX_PRIVATE_FLAG as u32;
+    call.int(2) == 0 && matches!(words[..], [0, 1..MOST_IDS, flag, ..] if flag == shared)
+}
+
+pub fn blocker(task: Task, call: &Call, memory: &Memory) -> Option<Blocker> {
+    let (address, bytes) = (call.channel(), memory.read(call.channel(), BYTES));
+    let is_id = |id: u32| (1..MOST_IDS).contains(&id);
+    let (address, resource, value) = match rwlock(call, |start| memory.read(start, 28)) {
+        Some((start, writer)) if is_id(writer) => (start, Resource::PthreadRwLock, writer),
+        _ if is_semaphore(call, &bytes) => {
+            return Some(Blocker { resource: Resource::Semaphore, address, owners: Vec::new() });
+        }
+        _ => layout(call, &bytes).map(|(resource, value)| (address, resource, value))?,
+    };
+    let owners = is_id(value).then(|| owners(task, call, resource, value))??;
+    Some(Blocker { resource, address, owners })
+}
+
+/// `None` if `value` shows that the futex is no such thing after all.
+fn owners(task: Task, call: &Call, resource: Resource, value: u32) -> Option<Vec<Owner>> {
     let pid = task.pid;
     let siblings = || procfs::threads(pid).into_iter().map(|tid| Task { pid, tid }).collect();
     let sibling =
@@ -80,12 +120,12 @@ pub fn owners(task: Task, call: &Call, bytes: &[u8]) -> Option<(Resource, Vec<Ow
             let tid = outer_id(task, value, Vec::new).filter(|_| is_shared);
             let pid =
                 tid.and_then(|tid| procfs::number(&Task::main(tid).read("status").ok()?, "Tgid"));
-            let Some((pid, tid)) = pid.zip(tid) else { return Some((resource, Vec::new())) };
+            let Some((pid, tid)) = pid.zip(tid) else { return Some(Vec::new()) };
             Task { pid, tid }
         }
     };
     let owner = process(owner.pid).map(|process| Owner { tid: Some(owner.tid), ..process });
-    Some((resource, owner.into_iter().collect()))
+    Some(owner.into_iter().collect())
 }
 
 /// The thread whose exit ends a wait for `value` at `address`. `named` is the one with that id.

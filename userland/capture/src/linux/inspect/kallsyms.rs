@@ -7,6 +7,7 @@ use std::{
     fs::File,
     hash::BuildHasher,
     io::{BufRead, BufReader},
+    ops::Range,
 };
 
 /// The most frames that a `stack` file lists.
@@ -22,7 +23,52 @@ struct Function {
     size: u64,
 }
 
+/// A function that tells how an interrupt came to wake a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Landmark {
+    /// It runs the timers that are due.
+    Timer,
+    /// It receives the packets that no device brought.
+    Backlog,
+    /// It sends a packet.
+    Send,
+}
+
+#[derive(Default)]
+pub struct Landmarks(Vec<(Range<u64>, Landmark)>);
+
+impl Landmarks {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn at(&self, return_address: u64) -> Option<Landmark> {
+        let found = self.0.iter().find(|(range, _)| range.contains(&return_address));
+        found.map(|&(_, landmark)| landmark)
+    }
+}
+
 impl Addresses {
+    pub fn landmarks(&self) -> Landmarks {
+        let named = [
+            ("hrtimer_wakeup", Landmark::Timer),
+            ("__hrtimer_run_queues", Landmark::Timer),
+            ("call_timer_fn", Landmark::Timer),
+            ("process_backlog", Landmark::Backlog),
+            ("__dev_queue_xmit", Landmark::Send),
+        ];
+        let ranges = named.into_iter().flat_map(|(name, landmark)| {
+            self.named(name, None).map(move |it| (it.start..it.start + it.size, landmark))
+        });
+        Landmarks(ranges.collect())
+    }
+
+    fn named(&self, name: &str, module: Option<&str>) -> impl Iterator<Item = &Function> + use<'_> {
+        let name = FxBuildHasher.hash_one((name, module));
+        let first = self.0.partition_point(|function| function.name < name);
+        self.0[first..].iter().take_while(move |function| function.name == name)
+    }
+
     pub fn load() -> Self {
         let file = File::open("/proc/kallsyms");
         file.map(|file| Self::parse(BufReader::new(file))).unwrap_or_default()
@@ -67,9 +113,7 @@ impl Addresses {
             return hex(frame).map(CodeAddress::Return);
         };
         let (offset, size) = place.split_once('/')?;
-        let (name, size) = (FxBuildHasher.hash_one((name, columns.next())), hex(size)?);
-        let first = self.0.partition_point(|function| function.name < name);
-        let namesakes = self.0[first..].iter().take_while(|function| function.name == name);
+        let (namesakes, size) = (self.named(name, columns.next()), hex(size)?);
         // Static functions can share a name. Their sizes tell them apart.
         let function = namesakes.min_by_key(|function| function.size.abs_diff(size))?;
         Some(CodeAddress::Return(function.start.checked_add(hex(offset)?)?))

@@ -5,20 +5,28 @@
 
 mod age;
 mod blocker;
+mod budget;
 mod call;
+mod descriptors;
+mod diag;
+mod file_locks;
 mod futex;
+mod holders;
+mod jit;
 mod kallsyms;
 mod memory;
 mod owners;
-mod pipes;
+mod sets;
+mod sockets;
 mod survey;
 mod thread;
 
+pub use kallsyms::{Landmark, Landmarks};
 pub use survey::{FileView, Survey};
 pub use thread::{Description, Finding, Look, Recheck};
 
-use super::{host, perf::Stacks, procfs::Task};
-use crate::{KernelImage, ProcessKey};
+use super::{bpf, host, perf::Stacks, procfs::Task};
+use crate::{Config, JitWriter, KernelFunction, KernelImage, ProcessKey};
 use std::{
     ops::Range,
     sync::{Arc, Mutex, OnceLock, PoisonError},
@@ -28,6 +36,13 @@ use std::{
 pub enum Job {
     /// Loads what is needed to describe waits that began before the run.
     Prepare,
+    /// Finds the kernel's functions that tell what kind of thing a waker is.
+    Landmarks,
+    /// Finds whose perf maps can name a process's generated code.
+    JitWriters {
+        pid: u32,
+        key: ProcessKey,
+    },
     Name {
         task: Task,
     },
@@ -50,7 +65,7 @@ pub enum Job {
     Look(Look),
     /// Copies the stack of a thread whose registers were saved, and no more.
     Stack(Look),
-    /// Finds kernel modules that have been loaded since the last time.
+    /// Finds kernel modules and BPF programs that have been loaded since the last time.
     Modules,
 }
 
@@ -58,7 +73,8 @@ impl Job {
     /// The process that could make this job hang, or 0.
     pub fn pid(&self) -> u32 {
         match self {
-            Self::Prepare | Self::Modules => 0,
+            Self::Prepare | Self::Landmarks | Self::Modules => 0,
+            Self::JitWriters { pid, .. } => *pid,
             Self::Survey { pid, .. } | Self::NarrowVdso { pid, .. } | Self::Code { pid, .. } => {
                 *pid
             }
@@ -71,12 +87,14 @@ impl Job {
 pub enum Answer {
     Nothing,
     Name { tid: u32, name: Vec<u8> },
+    Landmarks(Landmarks),
+    JitWriters { pid: u32, key: ProcessKey, writers: Vec<JitWriter> },
     Survey(Survey),
     NarrowVdso(Arc<[u8]>),
     Code { pid: u32, key: ProcessKey, address: u64, bytes: Arc<[u8]> },
     Thread { tid: u32, stamp: u64, finding: Finding },
     Stack { tid: u32, stamp: u64, stacks: Arc<Stacks> },
-    Modules(Vec<KernelImage>),
+    Modules(Vec<KernelImage>, Vec<KernelFunction>),
 }
 
 /// What may be read of a process, given what has hung before.
@@ -94,6 +112,7 @@ pub enum Reach {
 #[derive(Default)]
 pub struct Common {
     stack_bytes: u32,
+    keeps_arguments: bool,
     sees_kernel: bool,
     kernel_images: Mutex<Vec<KernelImage>>,
     symbols: OnceLock<kallsyms::Addresses>,
@@ -101,9 +120,10 @@ pub struct Common {
 }
 
 impl Common {
-    pub fn new(stack_bytes: u32, sees_kernel: bool, kernel_images: &[KernelImage]) -> Self {
+    pub fn new(config: &Config, sees_kernel: bool, kernel_images: &[KernelImage]) -> Self {
         let kernel_images = Mutex::new(kernel_images.to_vec());
-        Self { stack_bytes, sees_kernel, kernel_images, ..Self::default() }
+        let (stack_bytes, keeps_arguments) = (config.stack_bytes, config.arguments);
+        Self { stack_bytes, keeps_arguments, sees_kernel, kernel_images, ..Self::default() }
     }
 
     fn symbols(&self) -> &kallsyms::Addresses {
@@ -126,12 +146,18 @@ impl Common {
 pub struct Inspector {
     common: Arc<Common>,
     layouts: memory::Layouts,
-    pipes: pipes::Pipes,
+    descriptors: descriptors::Descriptors,
+    last_bpf_program: u32,
 }
 
 impl Inspector {
     pub fn new(common: Arc<Common>) -> Self {
-        Self { common, layouts: memory::Layouts::default(), pipes: pipes::Pipes::default() }
+        Self {
+            common,
+            layouts: memory::Layouts::default(),
+            descriptors: Default::default(),
+            last_bpf_program: 0,
+        }
     }
 
     pub fn run(&mut self, job: &Job, reach: Reach) -> Answer {
@@ -168,7 +194,14 @@ impl Inspector {
                     Answer::Code { pid, key, address: range.start, bytes }
                 })
             }
-            Job::Modules => Some(Answer::Modules(self.common.new_modules())),
+            Job::Landmarks => Some(Answer::Landmarks(self.common.symbols().landmarks())),
+            Job::JitWriters { pid, key } => {
+                Some(Answer::JitWriters { pid, key, writers: jit::writers(pid) })
+            }
+            Job::Modules => {
+                let functions = bpf::new_functions(&mut self.last_bpf_program);
+                Some(Answer::Modules(self.common.new_modules(), functions))
+            }
         };
         answer.unwrap_or(Answer::Nothing)
     }

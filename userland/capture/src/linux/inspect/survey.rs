@@ -2,7 +2,7 @@
 
 use super::{Inspector, Reach};
 use crate::{
-    ProcessKey,
+    ProcessKey, command_line,
     linux::{
         host,
         procfs::{self, CodeMapping, Maps, Task},
@@ -22,6 +22,21 @@ pub struct FileView {
     pub chroot: Option<PathBuf>,
 }
 
+impl FileView {
+    /// Our way to the root folder of a process with this view, if that is not ours.
+    pub fn root(&self, pid: u32) -> Option<PathBuf> {
+        (*self != Self::default()).then(|| format!("/proc/{pid}/root").into())
+    }
+}
+
+pub fn view(task: Task) -> Option<FileView> {
+    let [root, mounts] = ["root", "ns/mnt"].map(|name| fs::read_link(task.path(name)).ok());
+    Some(FileView {
+        has_own_mounts: fs::read_link("/proc/self/ns/mnt").ok() != Some(mounts?),
+        chroot: Some(root?).filter(|root| root != Path::new("/")),
+    })
+}
+
 #[derive(Default)]
 pub struct Survey {
     pub pid: u32,
@@ -31,8 +46,7 @@ pub struct Survey {
     pub began: u64,
     pub name: Vec<u8>,
     pub parent: u32,
-    /// The id by which it knows itself.
-    pub inner_pid: u32,
+    pub command: Option<String>,
     pub is_kernel: bool,
     pub view: FileView,
     pub executable: Option<PathBuf>,
@@ -57,7 +71,6 @@ impl Inspector {
             began: host::now(),
             name: if is_whole { main.name()? } else { Vec::new() },
             parent: procfs::number(&status, "PPid")?,
-            inner_pid: procfs::inner_id(&status).unwrap_or(pid),
             is_kernel: !has_exited && procfs::field(&status, "VmSize").is_none(),
             ..Survey::default()
         };
@@ -72,19 +85,15 @@ impl Inspector {
         // Once the main thread has exited, only the others show the process's files.
         let other = || procfs::threads(pid).into_iter().find(|&tid| tid != pid);
         let task = if has_exited { Task { pid, tid: other()? } } else { main };
-        let link = |name: &str| fs::read_link(task.path(name)).ok();
-        match (link("root"), link("ns/mnt")) {
-            (Some(root), Some(mounts)) => {
-                survey.view.has_own_mounts =
-                    fs::read_link("/proc/self/ns/mnt").ok() != Some(mounts);
-                survey.view.chroot = Some(root).filter(|root| root != Path::new("/"));
-            }
-            _ if is_whole => {}
-            _ => return None,
+        survey.view = view(task).or_else(|| is_whole.then(FileView::default))?;
+        if reach == Reach::Memory {
+            let words = task.read("cmdline").unwrap_or_default();
+            survey.command = command_line(&words, self.common.keeps_arguments);
         }
         if is_whole && reach == Reach::Memory {
+            let executable = fs::read_link(task.path("exe")).ok();
             survey.executable =
-                link("exe").map(|path| procfs::live_path(path.as_os_str().as_bytes()));
+                executable.map(|path| procfs::live_path(path.as_os_str().as_bytes()));
             if let Ok(maps) = fs::read(task.path("maps")) {
                 let maps = Maps::parse(&maps);
                 self.layouts.remember(key, maps.writable);

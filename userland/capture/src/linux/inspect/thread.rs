@@ -1,8 +1,8 @@
 //! A look at one thread that is off CPU.
 
-use super::{Inspector, Reach, age, call::Call, memory::Memory};
+use super::{Inspector, Reach, age, blocker::Waiter, call::Call, memory::Memory};
 use crate::{
-    Blocker, ProcessKey, Wait, WaitState,
+    ProcessKey, Wait, WaitState,
     linux::{
         perf::{Stacks, UserCopy, UserHalf},
         procfs::{self, KernelEntry, Task},
@@ -25,15 +25,14 @@ pub struct Look {
     pub preempted: bool,
     /// Whether no record has told of it, so that it may be running, or have slept for long.
     pub is_unsure: bool,
-    /// If given, the wait is described again only if its blocker has changed.
-    pub recheck: Option<Recheck>,
+    /// If given, the wait is described again only if what it is for has changed.
+    pub recheck: Option<Arc<Recheck>>,
 }
 
-/// A wait's system call, and the blocker that was found for it.
-#[derive(Clone)]
+/// A wait's system call, and what was found of it.
 pub struct Recheck {
     pub call: Call,
-    pub blocker: Option<Blocker>,
+    pub wait: Wait,
 }
 
 pub enum Finding {
@@ -51,7 +50,7 @@ pub struct Description {
     pub stacks: Arc<Stacks>,
     pub wait: Wait,
     pub waited_ns: Option<u64>,
-    pub recheck: Option<Recheck>,
+    pub recheck: Option<Arc<Recheck>>,
     /// Why the user stack could not be read, if the user can do something about it.
     pub hindrance: Option<String>,
 }
@@ -63,10 +62,13 @@ impl Inspector {
         let memory = has_memory.then(|| Memory::open(task));
         let mut hindrance = memory.as_ref().and_then(|memory| hindrance(memory.as_ref().err()?));
         let memory = memory.and_then(Result::ok);
-        if let Some(Recheck { call, blocker }) = &look.recheck
-            && self.blocker(task, call, memory.as_ref(), reach, true) == *blocker
-        {
-            return Finding::Unchanged;
+        if let Some(Recheck { call, wait }) = look.recheck.as_deref() {
+            let waiter = Waiter { task, call, memory: memory.as_ref(), is_old: true };
+            let mut now = Wait { blocker: None, descriptors: Vec::new(), ..wait.clone() };
+            self.descriptors.explain(waiter, &mut now);
+            if now == *wait {
+                return Finding::Unchanged;
+            }
         }
 
         let (mut wait, mut waited_ns) = (Wait::new(WaitState::Runnable, ""), None);
@@ -101,10 +103,11 @@ impl Inspector {
                         if let Some(call) = call.filter(|_| wait.state == WaitState::Sleeping) {
                             let is_old = look.is_unsure || look.recheck.is_some();
                             wait.channel = call.channel();
-                            wait.blocker =
-                                self.blocker(task, &call, memory.as_ref(), reach, is_old);
-                            recheck = (wait.blocker.is_some() || call.may_be_on_mutex())
-                                .then(|| Recheck { call, blocker: wait.blocker.clone() });
+                            let waiter =
+                                Waiter { task, call: &call, memory: memory.as_ref(), is_old };
+                            let can_change = self.descriptors.explain(waiter, &mut wait);
+                            recheck =
+                                can_change.then(|| Recheck { call, wait: wait.clone() }.into());
                         }
                     }
                     None if look.saved.is_none() => return runnable(task, reach),

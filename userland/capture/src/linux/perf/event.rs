@@ -1,5 +1,7 @@
 //! The perf events that a run opens.
 
+use super::wakes::Tracepoint;
+use crate::linux::procfs;
 use perf_event_open_sys::{bindings as sys, ioctls};
 use std::{
     fs::File,
@@ -52,6 +54,18 @@ impl Abilities {
         })
     }
 
+    /// The tracepoint for wake-ups, if it may be used.
+    pub fn tracepoint(self) -> io::Result<Tracepoint> {
+        self.kernel.then_some(()).ok_or(io::ErrorKind::PermissionDenied)?;
+        // Its records have data of the kernel's, which few may see.
+        let is_open = procfs::sysctl("kernel/perf_event_paranoid").is_some_and(|it| it < 0);
+        let status = std::fs::read("/proc/self/status")?;
+        let rights = procfs::field(&status, "CapEff").and_then(procfs::hex);
+        const SYS_ADMIN_OR_PERFMON: u64 = 1 << 21 | 1 << 38;
+        let may = is_open || rights.is_some_and(|rights| rights & SYS_ADMIN_OR_PERFMON != 0);
+        if may { Tracepoint::find() } else { Err(io::ErrorKind::PermissionDenied.into()) }
+    }
+
     /// Whether whole CPUs may be sampled.
     pub fn may_watch(cpu: u32) -> bool {
         open(&mut inert(), -1, cpu as i32).is_ok()
@@ -69,13 +83,11 @@ impl Abilities {
         self.open_for(attr, subject, cpu)
     }
 
-    /// Opens the event that reports switches, forks, execs, exits and mappings.
-    pub fn changes(self, subject: Subject, cpu: u32) -> io::Result<Event> {
-        let counter = if self.kernel {
-            sys::PERF_COUNT_SW_CONTEXT_SWITCHES
-        } else {
-            sys::PERF_COUNT_SW_DUMMY
-        };
+    /// Opens the event that reports switches, forks, execs, exits and mappings. If it
+    /// `samples`, each thread that leaves its CPU comes with its registers and kernel frames.
+    pub fn changes(self, subject: Subject, cpu: u32, samples: bool) -> io::Result<Event> {
+        let counter =
+            if samples { sys::PERF_COUNT_SW_CONTEXT_SWITCHES } else { sys::PERF_COUNT_SW_DUMMY };
         let mut attr = self.sampling(counter, 1);
         attr.set_context_switch(1);
         attr.set_task(1);
@@ -93,6 +105,22 @@ impl Abilities {
         attr.sample_type |= u64::from(sys::PERF_SAMPLE_STACK_USER);
         attr.sample_stack_user = stack;
         attr.set_exclude_callchain_kernel(1);
+        self.open_for(attr, subject, cpu)
+    }
+
+    /// Opens the event that reports wake-ups, if wanted `with_frames` of the waker's kernel stack.
+    pub fn wakes(
+        self,
+        subject: Subject,
+        cpu: u32,
+        point: Tracepoint,
+        with_frames: bool,
+    ) -> io::Result<Event> {
+        let mut attr = self.sampling(0, 1);
+        (attr.type_, attr.config) = (sys::PERF_TYPE_TRACEPOINT, point.id);
+        attr.sample_type ^= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_RAW);
+        attr.sample_regs_user = 0;
+        attr.set_exclude_callchain_kernel((!with_frames).into());
         self.open_for(attr, subject, cpu)
     }
 
@@ -157,6 +185,13 @@ impl Event {
     pub fn write_to(&self, ring: &OwnedFd) -> io::Result<()> {
         // SAFETY: this request takes a descriptor by value.
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_raw_fd()) }).map(drop)
+    }
+
+    /// Starts or stops it, and the events that inherit from it.
+    pub fn enable(&self, is_on: bool) -> io::Result<()> {
+        let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: these requests take a number by value.
+        check(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
     /// The number in its samples, and in those of the events that inherit from it.

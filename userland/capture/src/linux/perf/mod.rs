@@ -1,20 +1,22 @@
 //! The perf events and rings of a run, as one stream of records.
 
 mod event;
+mod opener;
 mod record;
 mod refusal;
 mod ring;
+mod wakes;
 
 pub use event::{Abilities, Subject};
-pub use record::{Kind, Record, Stacks, UserCopy, UserHalf};
+pub use opener::{Events, Opener};
+pub use record::{Context, Kind, Record, Stacks, UserCopy, UserHalf, Wake};
 pub use refusal::{forbidden, too_few_descriptors};
 
 use super::{host, schedule::Timer};
-use crate::Error;
-use event::{Event, MAX_STACK_BYTES};
+use crate::{Config, Error};
+use event::MAX_STACK_BYTES;
 use record::Stream;
 use ring::Ring;
-use rustc_hash::FxHashMap;
 use std::{io, os::fd::OwnedFd, sync::Arc};
 
 const KIB: usize = 1024;
@@ -31,13 +33,12 @@ struct CpuRing {
 }
 
 pub struct Session {
-    abilities: Abilities,
-    timers: Vec<Timer>,
-    stack_bytes: u32,
+    pub opener: Opener,
     rings: Vec<CpuRing>,
-    switch_events: Vec<Event>,
-    timer_events: Vec<(usize, Event)>,
-    timer_of_event: FxHashMap<u64, usize>,
+    events: Events,
+    /// The events of each process that is followed, and the samples that earlier ones dropped.
+    followed: Vec<(u32, Events)>,
+    dropped_before: Vec<u64>,
     /// Each timer's dropped samples, or `None` if a ring has been full since they were read.
     dropped: Option<Vec<u64>>,
 }
@@ -48,10 +49,10 @@ impl Session {
         abilities: Abilities,
         cpus: &[u32],
         timers: &[Timer],
-        stack_bytes: u32,
+        config: &Config,
         notices: &mut Vec<String>,
     ) -> Result<Self, Error> {
-        let wanted_stack = stack_bytes.next_multiple_of(8).clamp(8, MAX_STACK_BYTES);
+        let wanted_stack = config.stack_bytes.next_multiple_of(8).clamp(8, MAX_STACK_BYTES);
         let (mut ticks, mut changes) = ring_sizes(cpus.len(), timers, wanted_stack);
         let smallest = (16 * KIB).max(rustix::param::page_size());
         let mut rings = loop {
@@ -86,7 +87,8 @@ impl Session {
                 refusal::MORE_LOCKED_MEMORY
             ));
         }
-        if abilities.kernel {
+        let samples_switches = abilities.kernel && !config.running_only;
+        if samples_switches {
             let mut sizes =
                 std::iter::successors(Some(largest_ring(cpus.len())), |size| Some(size / 2))
                     .take_while(|&size| size > 3 * stack_bytes as usize && size >= smallest);
@@ -98,55 +100,72 @@ impl Session {
                 )),
             }
         }
-        Ok(Self {
+        if !config.running_only {
+            match wake_rings(abilities, cpus, changes.max(smallest)) {
+                Ok(wakes) => rings.extend(wakes),
+                Err(why) if config.wakers => {
+                    notices.push(format!("wakers are not recorded: {why}"))
+                }
+                Err(_) => {}
+            }
+        }
+        let opener = Opener {
             abilities,
             timers: timers.to_vec(),
             stack_bytes,
-            rings,
-            switch_events: Vec::new(),
-            timer_events: Vec::new(),
-            timer_of_event: FxHashMap::default(),
-            dropped: Some(vec![0; timers.len()]),
-        })
-    }
-
-    /// How many descriptors [`Self::attach`] takes.
-    pub fn descriptors_per_subject(&self) -> usize {
-        let events = |each: &CpuRing| match each.stream {
-            Stream::Ticks => self.timers.iter().filter(|timer| timer.fires_on(each.cpu)).count(),
-            Stream::Changes | Stream::Copies => 1,
+            samples_switches,
+            tells_wakers: config.wakers,
+            rings: rings.iter().map(|it| (it.cpu, it.stream, it.ring.fd().clone())).collect(),
         };
-        self.rings.iter().map(events).sum()
+        let (events, followed, zeros) = (Events::default(), Vec::new(), vec![0; timers.len()]);
+        Ok(Self {
+            opener,
+            rings,
+            events,
+            followed,
+            dropped: Some(zeros.clone()),
+            dropped_before: zeros,
+        })
     }
 
     /// Starts to record a subject on every CPU.
     pub fn attach(&mut self, subject: Subject) -> io::Result<()> {
-        for CpuRing { cpu, stream, ring, .. } in &self.rings {
-            if *stream != Stream::Ticks {
-                let event = match stream {
-                    Stream::Copies => self.abilities.copies(subject, *cpu, self.stack_bytes)?,
-                    _ => self.abilities.changes(subject, *cpu)?,
-                };
-                event.write_to(ring.fd())?;
-                self.switch_events.push(event);
-                continue;
-            }
-            for (index, timer) in self.timers.iter().enumerate() {
-                if timer.fires_on(*cpu) {
-                    let event =
-                        self.abilities.timer(subject, *cpu, timer.period, self.stack_bytes)?;
-                    event.write_to(ring.fd())?;
-                    self.timer_of_event.insert(event.id()?, index);
-                    self.timer_events.push((index, event));
-                }
-            }
-        }
-        Ok(())
+        self.opener.open(subject, &mut self.events)
     }
 
-    /// The index of the timer that each event id stands for.
-    pub fn timer_of_event(&self) -> FxHashMap<u64, usize> {
-        self.timer_of_event.clone()
+    /// The events of the target.
+    pub fn events(&self) -> &Events {
+        &self.events
+    }
+
+    /// Keeps the events of a process that is followed.
+    pub fn keep(&mut self, pid: u32, events: Events) {
+        self.followed.push((pid, events));
+    }
+
+    /// How many events the processes that are followed have.
+    pub fn followed_events(&self) -> usize {
+        self.followed.iter().map(|(_, events)| events.count()).sum()
+    }
+
+    /// Takes out the events of the processes that are no longer followed.
+    pub fn let_go(&mut self, mut is_followed: impl FnMut(u32) -> bool) -> Vec<Events> {
+        let gone = self.followed.extract_if(.., |(pid, _)| !is_followed(*pid));
+        let gone = Vec::from_iter(gone.map(|(_, events)| events));
+        add_dropped(&mut self.dropped_before, gone.iter());
+        gone
+    }
+
+    /// Turns the recording of wake-ups on or off.
+    pub fn record_wakes(&self, is_on: bool) {
+        let all = self.followed.iter().map(|(_, events)| events).chain([&self.events]);
+        for (stream, event) in all.flat_map(|events| &events.others) {
+            if matches!(stream, Stream::Wakes(_))
+                && let Err(error) = event.enable(is_on)
+            {
+                log::debug!("cannot switch an event: {error}");
+            }
+        }
     }
 
     /// What becomes readable when a ring wants draining.
@@ -174,7 +193,7 @@ impl Session {
             });
             // The kernel reports a loss only with its next record, which may never come.
             let kind = match stream {
-                Stream::Ticks if room < self.stack_bytes as usize + TICK_OVERHEAD => {
+                Stream::Ticks if room < self.opener.stack_bytes as usize + TICK_OVERHEAD => {
                     self.dropped = None;
                     Kind::TicksFull { until: host::now() }
                 }
@@ -191,13 +210,30 @@ impl Session {
     /// How many of each timer's samples have found a ring full.
     pub fn dropped(&mut self) -> &[u64] {
         self.dropped.get_or_insert_with(|| {
-            let mut totals = vec![0; self.timers.len()];
-            for (timer, event) in &self.timer_events {
-                totals[*timer] += event.dropped().unwrap_or(0);
-            }
+            let mut totals = self.dropped_before.clone();
+            add_dropped(&mut totals, self.followed.iter().map(|it| &it.1).chain([&self.events]));
             totals
         })
     }
+}
+
+fn add_dropped<'a>(totals: &mut [u64], all: impl Iterator<Item = &'a Events>) {
+    for (_, timer, event) in all.flat_map(|events| &events.timers) {
+        totals[*timer] += event.dropped().unwrap_or(0);
+    }
+}
+
+/// The rings for wake-ups, or why there can be none.
+fn wake_rings(abilities: Abilities, cpus: &[u32], size: usize) -> Result<Vec<CpuRing>, String> {
+    if !host::sees_all_processes() {
+        return Err("the kernel gives them by the host's ids; run sample on the host".into());
+    }
+    let point = abilities.tracepoint().map_err(|cause| match cause.kind() {
+        io::ErrorKind::PermissionDenied => "that takes root".to_owned(),
+        _ => format!("the tracepoint sched_waking cannot be found ({cause}); mount tracefs"),
+    })?;
+    map_rings(cpus, &[(Stream::Wakes(point), size)])
+        .map_err(|_| format!("locked memory is short; {}", refusal::MORE_LOCKED_MEMORY))
 }
 
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {

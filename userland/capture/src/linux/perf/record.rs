@@ -1,5 +1,6 @@
 //! Decodes perf_event records, as `event.rs` asks the kernel to lay them out.
 
+use super::wakes::Tracepoint;
 use crate::{FileIdentity, linux::procfs::CodeMapping};
 use perf_event_open_sys::bindings as sys;
 use sample_arch::{CodeAddress, Isa, Registers, Width};
@@ -27,6 +28,8 @@ pub enum Kind {
     Leaving(Arc<Stacks>),
     /// The same moment, with stack bytes and no kernel frames. Not every switch has this.
     Copy(Arc<Stacks>),
+    /// The thread, or an interrupt of it, wakes another.
+    Wake(Wake),
     /// The kernel has stopped a timer until its own next tick.
     Throttled,
     SwitchIn,
@@ -56,6 +59,21 @@ pub enum Kind {
     ChangesFull {
         until: u64,
     },
+}
+
+pub struct Wake {
+    /// The thread that is woken.
+    pub tid: u32,
+    pub context: Context,
+    /// The waker's kernel frames, innermost first.
+    pub frames: Vec<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Context {
+    Thread,
+    SoftInterrupt,
+    Interrupt,
 }
 
 /// Both halves of a thread's state.
@@ -113,6 +131,7 @@ pub enum Stream {
     Ticks,
     Changes,
     Copies,
+    Wakes(Tracepoint),
 }
 
 struct Fields<'a>(&'a [u8]);
@@ -146,11 +165,12 @@ pub fn decode(bytes: &[u8], cpu: u32, stream: Stream) -> Option<Record> {
     if record_type == sys::PERF_RECORD_SAMPLE {
         let (event, pid, tid, time) = (fields.u64()?, fields.u32()?, fields.u32()?, fields.u64()?);
         let in_kernel = misc & sys::PERF_RECORD_MISC_CPUMODE_MASK != sys::PERF_RECORD_MISC_USER;
-        let stacks = Arc::new(stacks(&mut fields, stream, in_kernel)?);
+        let mut stacks = || stacks(&mut fields, stream, in_kernel).map(Arc::new);
         let kind = match stream {
-            Stream::Ticks => Kind::Tick { event, in_kernel, stacks },
-            Stream::Changes => Kind::Leaving(stacks),
-            Stream::Copies => Kind::Copy(stacks),
+            Stream::Ticks => Kind::Tick { event, in_kernel, stacks: stacks()? },
+            Stream::Changes => Kind::Leaving(stacks()?),
+            Stream::Copies => Kind::Copy(stacks()?),
+            Stream::Wakes(point) => Kind::Wake(wake(&mut fields, point)?),
         };
         return Some(Record { time, cpu, pid, tid, kind });
     }
@@ -171,7 +191,7 @@ pub fn decode(bytes: &[u8], cpu: u32, stream: Stream) -> Option<Record> {
             (tid, parent_tid) = (fields.u32()?, fields.u32()?);
             Kind::Fork { parent_pid, parent_tid }
         }
-        sys::PERF_RECORD_THROTTLE => Kind::Throttled,
+        sys::PERF_RECORD_THROTTLE if stream == Stream::Ticks => Kind::Throttled,
         sys::PERF_RECORD_EXIT => Kind::Exit,
         sys::PERF_RECORD_COMM => {
             (pid, tid) = (fields.u32()?, fields.u32()?);
@@ -233,6 +253,20 @@ fn stacks(fields: &mut Fields<'_>, stream: Stream, in_kernel: bool) -> Option<St
     let bytes = room.get(..filled)?.to_vec();
     let user = UserHalf::Copied(UserCopy { isa, registers, in_syscall, bytes, limit, frame_chain });
     Some(Stacks { kernel, kernel_cut: false, user })
+}
+
+fn wake(fields: &mut Fields<'_>, point: Tracepoint) -> Option<Wake> {
+    const HARD_OR_NMI: u8 = 0x08 | 0x40;
+    const SOFT: u8 = 0x10;
+    let frames = (0..fields.u64()?).map(|_| fields.u64()).collect::<Option<_>>()?;
+    let length = fields.u32()?;
+    let raw = fields.bytes(length as usize)?;
+    let context = match *raw.get(2)? {
+        flags if flags & HARD_OR_NMI != 0 => Context::Interrupt,
+        flags if flags & SOFT != 0 => Context::SoftInterrupt,
+        _ => Context::Thread,
+    };
+    Some(Wake { tid: Fields(raw.get(point.tid_offset..)?).u32()?, context, frames })
 }
 
 fn mapping(fields: &mut Fields<'_>, misc: u32) -> Option<CodeMapping> {

@@ -16,6 +16,9 @@ pub struct GeneratedCode {
     /// The ranges that are still to be copied.
     wanted: Vec<Range<u64>>,
     has_llvm: bool,
+    /// Whether it has any code without a file, and whether that has been told.
+    has_any: bool,
+    pub is_told: bool,
 }
 
 impl GeneratedCode {
@@ -23,6 +26,11 @@ impl GeneratedCode {
     pub fn mapped(&mut self, mapping: &CodeMapping) -> bool {
         let (Range { start, end }, before) = (mapping.range.clone(), self.copies.len());
         self.forget(start..end);
+        self.has_any |= match &mapping.origin {
+            Origin::File { path, .. } => path.to_string_lossy().starts_with("/memfd:"),
+            // Every process on x86-64 has the kernel's vsyscall page.
+            origin => *origin == Origin::Anonymous && start < 1 << 63,
+        };
         match &mapping.origin {
             Origin::File { path, .. } => {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -36,6 +44,11 @@ impl GeneratedCode {
             _ => {}
         }
         self.copies.len() != before
+    }
+
+    /// Whether the process has its first generated code.
+    pub fn is_news(&mut self) -> bool {
+        self.has_any && !std::mem::replace(&mut self.is_told, true)
     }
 
     pub fn take_wanted(&mut self) -> Vec<Range<u64>> {

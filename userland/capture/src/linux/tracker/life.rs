@@ -2,7 +2,7 @@
 
 use super::{Booking, Program, Scope, Thread, Ticks, Tracker, Whereabouts};
 use crate::{
-    ProcessKey,
+    JitWriter, ProcessKey,
     linux::{
         inspect::{Job, Survey},
         outbox::Output,
@@ -16,6 +16,13 @@ const UNSURE: Whereabouts = Whereabouts::Unsure { runnable: None };
 impl Tracker {
     /// Takes in threads that exist already, and has all processes surveyed.
     pub fn adopt(&mut self, tasks: &[Task]) {
+        self.adopt_threads(tasks);
+        for pid in Vec::from_iter(self.programs.keys().copied()) {
+            self.survey(pid);
+        }
+    }
+
+    pub(super) fn adopt_threads(&mut self, tasks: &[Task]) {
         for &Task { pid, tid } in tasks {
             if pid != self.settings.own_pid && !self.threads.contains_key(&tid) {
                 if !self.programs.contains_key(&pid) {
@@ -26,13 +33,12 @@ impl Tracker {
                 self.jobs.push_back(Job::Name { task: Task { pid, tid } });
             }
         }
-        for pid in self.pids() {
-            self.survey(pid);
-        }
     }
 
-    pub fn pids(&self) -> Vec<u32> {
-        self.programs.keys().copied().collect()
+    /// The targets, or the processes that are followed.
+    pub fn pids(&self, are_followed: bool) -> Vec<u32> {
+        let processes = self.programs.values().map(|program| &program.process);
+        processes.filter(|it| it.is_followed == are_followed).map(|it| it.pid).collect()
     }
 
     /// Whether records were lost, so that [`Self::adopt`] must be told of all threads again.
@@ -63,6 +69,20 @@ impl Tracker {
         let Some(program) = self.programs.get_mut(&pid) else { return };
         let (key, wanted) = (program.process.key, program.generated.take_wanted());
         self.jobs.extend(wanted.into_iter().map(|range| Job::Code { pid, key, range }));
+        if program.generated.is_news() {
+            self.jobs.push_back(Job::JitWriters { pid, key });
+        }
+    }
+
+    pub(super) fn jit_writers(&mut self, pid: u32, key: ProcessKey, writers: Vec<JitWriter>) {
+        let program = self.programs.get_mut(&pid).filter(|it| it.process.key == key);
+        if let Some(program) = program.filter(|_| !writers.is_empty()) {
+            program.up_to_date &= program.process.jit_writers == writers;
+            program.process.jit_writers = writers;
+            if program.announced {
+                self.announce(pid);
+            }
+        }
     }
 
     fn fetch_narrow_vdso(&mut self, pid: u32) {
@@ -82,6 +102,8 @@ impl Tracker {
             let key = ProcessKey(self.next_serial());
             let is_stranger = pid == self.settings.own_pid || pid == 0;
             let program = match (self.settings.scope, self.programs.get(&parent_pid)) {
+                (_, Some(parent)) if parent.shares_events => parent.forked(key, pid),
+                (_, Some(parent)) if parent.process.is_followed => return,
                 (Scope::Given, _) => return,
                 (_, Some(parent)) => parent.forked(key, pid),
                 (Scope::System { .. }, None) if !is_stranger => Program::new(key, pid, parent_pid),
@@ -92,6 +114,7 @@ impl Tracker {
             if needs_survey {
                 self.survey(pid);
             }
+            self.fetch_generated_code(pid);
         }
         let name = self.threads.get(&parent_tid).map(|parent| parent.name.clone());
         let unborn = Whereabouts::Off { since: self.now, preempted: true };
@@ -204,7 +227,10 @@ impl Tracker {
         }
     }
 
-    fn move_thread(&mut self, tid: u32, whereabouts: Whereabouts) -> &mut Thread {
+    pub(super) fn move_thread(&mut self, tid: u32, whereabouts: Whereabouts) -> &mut Thread {
+        if self.settings.running_only {
+            self.active.insert(tid);
+        }
         let (stamp, now) = (self.next_serial(), self.now);
         let thread = self.thread(tid);
         thread.ticks.moved(thread.whereabouts, whereabouts, now);

@@ -6,6 +6,7 @@
 
 mod balance;
 mod copies;
+mod follow;
 mod generated;
 mod life;
 mod program;
@@ -13,6 +14,9 @@ mod running;
 #[cfg(test)]
 mod tests;
 mod waiting;
+mod wakes;
+
+pub use follow::Lead;
 
 use super::{
     inspect::{Answer, Job},
@@ -20,7 +24,7 @@ use super::{
     perf::{Kind, Record, Stacks},
     schedule::{Instants, Timer},
 };
-use crate::{AddressSpace, Counts, KernelImage, ProcessKey, SweepCounts};
+use crate::{AddressSpace, Counts, ProcessKey, SweepCounts};
 use copies::Copies;
 use program::{Program, Vdsos};
 use running::{Cpu, Tally, Ticks};
@@ -63,6 +67,11 @@ pub struct Settings {
     pub sees_kernel: bool,
     /// Whether the timers belong to CPUs, and run on from one thread to the next.
     pub watches_cpus: bool,
+    /// Whether the run ends once it has only processes that are followed.
+    pub ends_with_targets: bool,
+    pub follows: bool,
+    pub tells_wakers: bool,
+    pub running_only: bool,
     pub vdso: Option<Arc<[u8]>>,
 }
 
@@ -131,6 +140,8 @@ pub struct Tracker {
     /// Threads that may be running or runnable, to be looked at again in the next round.
     undecided: VecDeque<u32>,
     copies: Copies,
+    wakes: wakes::Wakes,
+    leads: follow::Leads,
 
     tallies: Vec<Tally>,
     /// By timer and thread name: the CPU time of ended threads that no sample stands for yet.
@@ -168,6 +179,8 @@ impl Tracker {
             looks: VecDeque::new(),
             undecided: VecDeque::new(),
             copies: Copies::default(),
+            wakes: Default::default(),
+            leads: Default::default(),
             leftovers: FxHashMap::default(),
             tallies: vec![Tally::default(); settings.timers.len()],
             sweep: SweepCounts::default(),
@@ -209,7 +222,9 @@ impl Tracker {
         }
         self.pass_time(now);
         self.copies.weigh(self.now);
-        if self.settings.scope == Scope::Given && self.programs.is_empty() {
+        if self.settings.ends_with_targets
+            && self.programs.values().all(|it| it.process.is_followed)
+        {
             self.stop();
         }
         self.tell_rounds((self.now.saturating_sub(self.start)) / self.settings.interval);
@@ -244,6 +259,7 @@ impl Tracker {
             for tid in self.active.iter().copied().collect::<Vec<_>>() {
                 match self.threads[&tid].whereabouts {
                     Whereabouts::OnCpu { cpu, .. } => self.count_running(tid, cpu),
+                    _ if self.settings.running_only => drop(self.active.remove(&tid)),
                     _ => self.count_waiting(tid),
                 }
             }
@@ -263,6 +279,7 @@ impl Tracker {
                     thread.saved = Some(stacks);
                 }
             }
+            Kind::Wake(wake) => self.woken(pid, tid, &wake),
             Kind::Copy(stacks) => self.copied(tid, stacks),
             // An idle CPU has no tick of the kernel's own, so its timer soon seems too fast.
             Kind::Throttled if !self.threads.contains_key(&tid) => {}
@@ -313,6 +330,8 @@ impl Tracker {
         match answer {
             Answer::Nothing => {}
             Answer::Name { tid, name } => self.named(tid, &name),
+            Answer::Landmarks(landmarks) => self.wakes.landmarks = landmarks,
+            Answer::JitWriters { pid, key, writers } => self.jit_writers(pid, key, writers),
             Answer::Survey(survey) => self.surveyed(survey),
             Answer::NarrowVdso(image) => {
                 self.vdsos.narrow = Some(image);
@@ -332,12 +351,12 @@ impl Tracker {
                     self.copied(tid, stacks);
                 }
             }
-            Answer::Modules(modules) => self.loaded(modules),
+            Answer::Modules(modules, functions) => {
+                let modules = modules.into_iter().map(Output::KernelImage);
+                let functions = functions.into_iter().map(Output::KernelFunction);
+                modules.chain(functions).for_each(|output| self.outbox.push(output));
+            }
         }
-    }
-
-    fn loaded(&mut self, modules: Vec<KernelImage>) {
-        modules.into_iter().for_each(|module| self.outbox.push(Output::KernelImage(module)));
     }
 
     /// Tells the user something, once.

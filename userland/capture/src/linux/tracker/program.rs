@@ -33,6 +33,9 @@ pub struct Program {
     /// Whether `mappings` is complete. If not, a sample cannot be trusted to resolve rightly.
     pub maps_known: bool,
     pub generated: GeneratedCode,
+    /// If it is followed: whether its children inherit its events, and whose those were at first.
+    pub shares_events: bool,
+    pub origin: u32,
     view: FileView,
     /// With the time at which each was mapped. They do not overlap.
     mappings: Vec<(CodeMapping, u64)>,
@@ -43,18 +46,14 @@ impl Program {
     /// A process of which only the id is known.
     pub fn new(key: ProcessKey, pid: u32, parent: u32) -> Self {
         Self {
-            process: Process {
-                key,
-                pid,
-                parent,
-                perf_map: Some(format!("/tmp/perf-{pid}.map").into()),
-                ..Process::default()
-            },
+            process: Process { key, pid, parent, ..Process::default() },
             threads: 0,
             announced: false,
             up_to_date: false,
             maps_known: false,
             generated: GeneratedCode::default(),
+            shares_events: false,
+            origin: pid,
             view: FileView::default(),
             mappings: Vec::new(),
             space: None,
@@ -66,7 +65,11 @@ impl Program {
         child.process.name.clone_from(&self.process.name);
         child.process.path.clone_from(&self.process.path);
         child.process.is_kernel = self.process.is_kernel;
+        child.process.command.clone_from(&self.process.command);
+        child.process.jit_writers.clone_from(&self.process.jit_writers);
         child.generated.clone_from(&self.generated);
+        child.generated.is_told = false;
+        child.inherit_following(self);
         child.maps_known = self.maps_known;
         child.view.clone_from(&self.view);
         child.mappings.clone_from(&self.mappings);
@@ -79,7 +82,13 @@ impl Program {
         next.process.name = name.to_vec();
         next.maps_known = true;
         next.view.clone_from(&self.view);
+        next.inherit_following(self);
         next
+    }
+
+    fn inherit_following(&mut self, from: &Self) {
+        self.process.is_followed = from.process.is_followed;
+        (self.shares_events, self.origin) = (from.shares_events, from.origin);
     }
 
     pub fn is_contained(&self) -> bool {
@@ -138,9 +147,7 @@ impl Program {
             self.view = survey.view;
             self.space = None;
         }
-        let map = format!("tmp/perf-{}.map", survey.inner_pid);
-        let root = self.root().unwrap_or_else(|| "/".into());
-        self.process.perf_map = (!self.process.is_kernel).then(|| root.join(map));
+        self.process.command = survey.command.or(self.process.command.take());
         self.up_to_date &= self.process == before;
     }
 
@@ -173,7 +180,7 @@ impl Program {
     }
 
     fn root(&self) -> Option<PathBuf> {
-        self.is_contained().then(|| format!("/proc/{}/root", self.process.pid).into())
+        self.view.root(self.process.pid)
     }
 
     fn backing(&self, mapping: &CodeMapping, vdsos: &Vdsos) -> Backing {

@@ -234,7 +234,7 @@ impl Tracker {
         let process = self.cpu(cpu).idle_process.unwrap_or_else(|| {
             let key = ProcessKey(self.next_serial());
             let mut process = Program::new(key, 0, 0).process;
-            (process.name, process.is_kernel, process.perf_map) = (name.clone(), true, None);
+            (process.name, process.is_kernel) = (name.clone(), true);
             self.outbox.push(Output::Process(process));
             *self.cpu(cpu).idle_process.insert(key)
         });

@@ -2,10 +2,10 @@
 
 use super::*;
 use crate::{
-    Event, User, Wait, WaitState,
+    Event, User, Wait, WaitState, Waker,
     linux::{
         inspect::{Description, Finding, Survey},
-        perf::{UserCopy, UserHalf},
+        perf::{Context, UserCopy, UserHalf, Wake},
         procfs::Task,
     },
 };
@@ -35,6 +35,7 @@ struct Run {
     unsampled: u64,
     copied: usize,
     notices: Vec<String>,
+    wakers: Vec<Waker>,
 }
 
 impl Run {
@@ -54,6 +55,10 @@ impl Run {
             has_probes,
             watches_cpus: false,
             sees_kernel: true,
+            ends_with_targets: false,
+            follows: true,
+            tells_wakers: true,
+            running_only: false,
             vdso: None,
         });
         let (live, open, ended, waits, counts, unsampled, copied, notices) = Default::default();
@@ -73,6 +78,7 @@ impl Run {
             unsampled,
             copied,
             notices,
+            wakers: Vec::new(),
         };
         run.tracker.adopt(&[Task::main(PID)]);
         run.work(asleep);
@@ -143,7 +149,8 @@ impl Run {
                 assert_eq!(self.open.insert(thread, first), None);
                 self.waits.push((first, waiting.wait.state));
             }
-            Event::WaitEnded { process, tid, end_round, .. } => {
+            Event::WaitEnded { process, tid, end_round, waker } => {
+                self.wakers.extend(waker);
                 assert!(end_round >= self.rounds);
                 self.waited += end_round - self.open.remove(&(process, tid)).unwrap();
                 self.ended.insert((process, tid), end_round);
@@ -151,7 +158,7 @@ impl Run {
             Event::Rounds(rounds) => assert!(std::mem::replace(&mut self.rounds, rounds) < rounds),
             Event::Counts(counts) => self.counts = counts.clone(),
             Event::Notice(line) => self.notices.push(line.into()),
-            Event::KernelImage(_) => {}
+            Event::KernelImage(_) | Event::KernelFunction(_) => {}
         }
     }
 }
@@ -174,6 +181,10 @@ fn answer(job: &Job, finding: Finding) -> Answer {
 
 fn tick() -> Kind {
     Kind::Tick { event: TIMER_EVENT, in_kernel: false, stacks: Arc::default() }
+}
+
+fn wake(tid: u32) -> Kind {
+    Kind::Wake(Wake { tid, context: Context::Thread, frames: Vec::new() })
 }
 
 /// A thread as it leaves its CPU, with this many bytes of its stack.
@@ -356,6 +367,34 @@ fn among_many_switches_stacks_are_had_only_just_before_an_instant() {
     assert!((800..1400).contains(&wanted), "{wanted}");
 }
 
+#[test]
+fn a_wake_up_ends_a_sleep_and_its_waker_is_followed() {
+    let mut run = Run::new();
+    run.after(0, PID, PID, Kind::SwitchOut { preempted: false });
+    run.after(100 * MS, 50, 51, wake(PID));
+    run.after(0, 60, 61, wake(PID));
+    run.after(300 * MS, PID, PID, Kind::SwitchIn);
+    assert_eq!(run.tracker.take_leads(), [Lead { pid: 50, with_children: false }]);
+    let run = run.finish();
+    assert_eq!(run.waits, [(0, WaitState::Sleeping), (10, WaitState::Runnable)]);
+    assert_eq!(run.wakers, [Waker::Thread { pid: 50, tid: 51 }]);
+}
+
+#[test]
+fn a_storm_of_wake_ups_is_recorded_for_a_twentieth_of_its_time() {
+    let (mut run, mut is_on, mut recorded) = (Run::new(), true, 0);
+    for _ in 0..420_000 {
+        if is_on {
+            run.after(0, 50, 51, wake(99));
+            recorded += 1;
+        }
+        run.pass(MS / 100);
+        is_on = run.tracker.decide_wakes().unwrap_or(is_on);
+    }
+    assert!((15_000..=25_000).contains(&recorded), "{recorded}");
+    assert!(run.finish().notices[0].contains("wakers"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
@@ -366,7 +405,7 @@ proptest! {
     /// Lost and repeated records make any order possible, so none is left out here.
     #[test]
     fn any_records_give_orderly_events_whose_counts_add_up(
-        steps in vec((0..15_u8, 0..2_u32, 0..3_u32, 0..12 * MS), 0..120),
+        steps in vec((0..16_u8, 0..2_u32, 0..3_u32, 0..12 * MS), 0..120),
     ) {
         let mut run = Run::new();
         for (step, process, thread, time) in steps {
@@ -379,6 +418,7 @@ proptest! {
                 8 => Kind::Exit,
                 9 => Kind::Exec { name: b"next".into() },
                 10 => Kind::ChangesFull { until: run.now + 3 * time },
+                15 => wake(PID + thread),
                 _ => {
                     if run.tracker.take_need_of_roster().is_some() {
                         run.tracker.adopt(&[Task { pid, tid }]);

@@ -2,7 +2,7 @@
 
 use super::{SECOND, Tracker, Whereabouts};
 use crate::{
-    AddressSpace, Wait, WaitState,
+    AddressSpace, Wait, WaitState, Waker,
     linux::{
         inspect::{Description, Finding, Job, Look, Recheck},
         outbox::Output,
@@ -14,7 +14,10 @@ use std::sync::Arc;
 
 /// A runnable thread whose CPU time stands still for this long is not running.
 const STARVED: u64 = SECOND / 40;
-const FIRST_RECHECK: u64 = SECOND / 50;
+/// A wait is checked again after this part of its age, or after a second.
+const RECHECKS_IN_AGE: u64 = 4;
+/// The most waits that are checked again in one round, besides those that may be in a deadlock.
+const MOST_RECHECKS: usize = 32;
 
 /// How far a thread's present wait has been accounted for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,11 +34,12 @@ pub enum Booking {
 
 /// An open wait whose blocker can change while the thread sleeps.
 pub struct Watch {
-    recheck: Recheck,
+    recheck: Arc<Recheck>,
     /// The latest serial number when it was last checked.
     checked: u64,
     due: u64,
-    pause: u64,
+    /// When the thread began to wait, or was first seen to.
+    since: u64,
 }
 
 impl Tracker {
@@ -51,20 +55,23 @@ impl Tracker {
     /// Queues the looks that are made again and again.
     pub(super) fn schedule_rechecks(&mut self) {
         self.looks.append(&mut self.undecided);
-        let mut due = Vec::new();
+        let (mut due, mut suspects) = (Vec::new(), Vec::new());
         for (&tid, watch) in &self.watches {
             // An owner that has since blocked may have let go first. Left as it is, that
             // could pass for a deadlock.
-            let owners = watch.recheck.blocker.iter().flat_map(|blocker| &blocker.owners);
+            let owners = watch.recheck.wait.blocker.iter().flat_map(|blocker| &blocker.owners);
             let mut owners = owners.filter_map(|owner| owner.tid);
             let suspect = owners.any(|owner| {
                 self.watches.contains_key(&owner) && self.threads[&owner].stamp > watch.checked
             });
-            if watch.due <= self.now || (suspect && watch.due != u64::MAX) {
-                due.push(tid);
+            if suspect && watch.due != u64::MAX {
+                suspects.push(tid);
+            } else if watch.due <= self.now {
+                due.push((watch.due, tid));
             }
         }
-        for tid in due {
+        due.sort_unstable();
+        for tid in due.into_iter().take(MOST_RECHECKS).map(|(_, tid)| tid).chain(suspects) {
             self.watches.entry(tid).and_modify(|watch| watch.due = u64::MAX);
             self.looks.push_back(tid);
         }
@@ -179,10 +186,12 @@ impl Tracker {
             self.notice(hindrance);
         }
         let first_round = self.pending.remove(&tid).unwrap_or(self.round);
-        self.close(tid);
-        if let Whereabouts::Off { since, .. } = self.threads[&tid].whereabouts {
+        self.close(tid, None);
+        let whereabouts = self.threads[&tid].whereabouts;
+        if let Whereabouts::Off { since, .. } = whereabouts {
             waited_ns = Some(self.now - since);
         }
+        self.follow_owners(&wait, matches!(whereabouts, Whereabouts::Off { .. }));
         let space = self.space_of(tid);
         if self.program_of(tid).process.is_kernel {
             Arc::make_mut(&mut stacks).user = UserHalf::None;
@@ -197,15 +206,16 @@ impl Tracker {
         self.open_waits += 1;
         self.sweep.kept += self.round - first_round;
         if let Some(recheck) = recheck {
-            let (due, pause) = (self.now + FIRST_RECHECK, FIRST_RECHECK);
-            self.watches.insert(tid, Watch { recheck, checked: self.serial, due, pause });
+            let since = self.now.saturating_sub(waited_ns.unwrap_or(0));
+            self.watches.insert(tid, Watch { recheck, checked: 0, due: 0, since });
+            self.watch_again(tid);
         }
     }
 
     fn watch_again(&mut self, tid: u32) {
         if let Some(watch) = self.watches.get_mut(&tid) {
-            watch.pause = (2 * watch.pause).min(SECOND);
-            (watch.due, watch.checked) = (self.now + watch.pause, self.serial);
+            let pause = ((self.now - watch.since) / RECHECKS_IN_AGE).clamp(1, SECOND);
+            (watch.due, watch.checked) = (self.now + pause, self.serial);
         }
     }
 
@@ -214,22 +224,30 @@ impl Tracker {
         if self.threads[&tid].booking == Booking::Pending {
             self.open_unseen(tid);
         }
-        self.close(tid);
+        self.close(tid, None);
     }
 
-    fn close(&mut self, tid: u32) {
-        if matches!(self.threads[&tid].booking, Booking::Open | Booking::Sketchy) {
+    /// Ends the wait of a thread that has been woken, and tells whether it had one.
+    pub(super) fn end_sleep(&mut self, tid: u32, waker: Option<Waker>) -> bool {
+        let thread = &self.threads[&tid];
+        if thread.booking == Booking::Pending && !self.outbox.is_full() {
+            self.open(tid, bare(WaitState::Sleeping, thread.stacks_at_switch()));
+        } else if thread.booking == Booking::Pending {
+            self.open_unseen(tid);
+        }
+        self.close(tid, waker)
+    }
+
+    fn close(&mut self, tid: u32, waker: Option<Waker>) -> bool {
+        let is_open = matches!(self.threads[&tid].booking, Booking::Open | Booking::Sketchy);
+        if is_open {
             let process = self.program_of(tid).process.key;
-            self.outbox.push(Output::WaitEnded {
-                process,
-                tid,
-                end_round: self.round,
-                waker: None,
-            });
+            self.outbox.push(Output::WaitEnded { process, tid, end_round: self.round, waker });
             self.open_waits -= 1;
             self.watches.remove(&tid);
             self.reactivate(tid);
         }
+        is_open
     }
 
     /// Takes back a pending wait that turns out to be none. Returns its rounds.

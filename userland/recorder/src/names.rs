@@ -1,16 +1,10 @@
 //! Where the names of one image come from, and looking them up.
 
+use crate::jit::JitNames;
 use sample_arch::CodeAddress;
-use sample_guard::Volume;
-use sample_namer::{ImageHandle, Namers, NamesHandle};
-use sample_symbols::{Detail, Location, PerfMap};
-use std::{
-    path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex, OnceLock, PoisonError,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-};
+use sample_namer::{ImageHandle, NamesHandle};
+use sample_symbols::{Detail, Location};
+use std::sync::{Arc, OnceLock};
 
 /// Where the names of one image come from. Dropping it lets go of the image's files.
 pub enum Names {
@@ -25,12 +19,7 @@ pub enum Names {
         code: NamesHandle,
         start: u64,
     },
-    PerfMap {
-        files: Namers,
-        path: PathBuf,
-        last_read: Mutex<Option<PerfMap>>,
-        is_stale: AtomicBool,
-    },
+    Jit(JitNames),
 }
 
 /// What a look-up found.
@@ -42,18 +31,12 @@ pub struct Named {
 }
 
 impl Names {
-    /// Reads a perf map at once, as after an exec its path can be another program's.
-    pub fn perf_map(files: &Namers, path: PathBuf) -> Self {
-        let last_read = read_perf_map(files, &path).ok().into();
-        Self::PerfMap { files: files.clone(), path, last_read, is_stale: false.into() }
-    }
-
     /// What turns an offset in a report into an address for lookup.
     pub fn base(&self) -> u64 {
         match self {
             Self::File(image) => image.layout().base(),
             Self::Kernel { start, .. } => *start,
-            Self::Missing { .. } | Self::PerfMap { .. } => 0,
+            Self::Missing { .. } | Self::Jit(_) => 0,
         }
     }
 
@@ -67,19 +50,12 @@ impl Names {
 
     /// Whether the names can be gone, or be another program's, by the end of the run.
     pub fn can_change(&self) -> bool {
-        matches!(self, Self::PerfMap { .. })
+        matches!(self, Self::Jit(_))
     }
 
     /// Whether a second look at an address would add neither a line nor a hint for the user.
     pub fn has_only_names(&self) -> bool {
         matches!(self, Self::File(image) if image.names().has_only_names())
-    }
-
-    /// Notes that a perf map may by now be another program's.
-    pub fn stop_rereading(&self) {
-        if let Self::PerfMap { is_stale, .. } = self {
-            is_stale.store(true, Relaxed);
-        }
     }
 
     /// Names places by their offsets from [`Self::base`]. This can take seconds.
@@ -112,31 +88,13 @@ impl Names {
                 notices.extend(is_final.then(|| loss.clone()));
                 Vec::new()
             }
-            Self::PerfMap { files, path, last_read, is_stale } => {
-                let mut map = last_read.lock().unwrap_or_else(PoisonError::into_inner);
-                let knows = |map: &PerfMap, at: &CodeAddress| map.lookup(at.lookup()).is_some();
-                let is_enough = |map: &PerfMap| offsets.iter().all(|at| knows(map, at));
-                if !is_stale.load(Relaxed) && (is_final || !map.as_ref().is_some_and(is_enough)) {
-                    match read_perf_map(files, path) {
-                        Ok(read) => *map = Some(read),
-                        Err(error) => log::debug!("{error}"),
-                    }
-                }
-                if let Some(bad @ 1..) = map.as_ref().map(PerfMap::bad_lines)
-                    && is_final
-                {
-                    notices.push(format!("{}: bad lines were skipped: {bad}", path.display()));
-                }
-                let function = |address| map.as_ref().and_then(|map| map.lookup(address));
-                let location = |&at: &u64| Location { function: function(at), source: Vec::new() };
-                addresses.iter().map(location).collect()
+            Self::Jit(names) => {
+                let (functions, lines) = names.look_up(&addresses, is_final);
+                notices.extend(lines);
+                let location = |function| Location { function, source: Vec::new() };
+                functions.into_iter().map(location).collect()
             }
         };
         Named { locations, notices }
     }
-}
-
-fn read_perf_map(files: &Namers, path: &Path) -> Result<PerfMap, sample_guard::Error> {
-    let file = files.file_system().open(path, &Volume::Unknown)?;
-    Ok(PerfMap::parse(&file.read_growing(256 << 20)?))
 }

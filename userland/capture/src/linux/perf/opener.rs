@@ -1,0 +1,73 @@
+//! Opens all of a run's events for one subject. That can wait for an exec, so it needs no session.
+
+use super::{
+    event::{Abilities, Event, Subject},
+    record::Stream,
+};
+use crate::linux::schedule::Timer;
+use std::{io, os::fd::OwnedFd, sync::Arc};
+
+#[derive(Clone)]
+pub struct Opener {
+    pub(super) abilities: Abilities,
+    pub(super) timers: Vec<Timer>,
+    pub(super) stack_bytes: u32,
+    /// Whether a thread that leaves its CPU is sampled, and whether a waker's frames are.
+    pub(super) samples_switches: bool,
+    pub(super) tells_wakers: bool,
+    pub(super) rings: Vec<(u32, Stream, Arc<OwnedFd>)>,
+}
+
+/// Open events. Dropping them stops them.
+#[derive(Default)]
+pub struct Events {
+    pub(super) others: Vec<(Stream, Event)>,
+    /// Each with its id and its timer's index.
+    pub(super) timers: Vec<(u64, usize, Event)>,
+}
+
+impl Events {
+    pub fn count(&self) -> usize {
+        self.others.len() + self.timers.len()
+    }
+
+    /// The index of the timer that each event id stands for.
+    pub fn timer_of_event(&self) -> impl Iterator<Item = (u64, usize)> {
+        self.timers.iter().map(|&(id, index, _)| (id, index))
+    }
+}
+
+impl Opener {
+    /// How many descriptors [`Self::open`] takes.
+    pub fn descriptors_per_subject(&self) -> usize {
+        let events = |&(cpu, stream, _): &(u32, Stream, _)| match stream {
+            Stream::Ticks => self.timers.iter().filter(|timer| timer.fires_on(cpu)).count(),
+            _ => 1,
+        };
+        self.rings.iter().map(events).sum()
+    }
+
+    /// Starts to record a subject on every CPU.
+    pub fn open(&self, subject: Subject, into: &mut Events) -> io::Result<()> {
+        let Self { abilities, stack_bytes, .. } = *self;
+        for &(cpu, stream, ref ring) in &self.rings {
+            let event = match stream {
+                Stream::Changes => abilities.changes(subject, cpu, self.samples_switches)?,
+                Stream::Copies => abilities.copies(subject, cpu, stack_bytes)?,
+                Stream::Wakes(point) => abilities.wakes(subject, cpu, point, self.tells_wakers)?,
+                Stream::Ticks => {
+                    let timers = self.timers.iter().enumerate();
+                    for (index, timer) in timers.filter(|(_, timer)| timer.fires_on(cpu)) {
+                        let event = abilities.timer(subject, cpu, timer.period, stack_bytes)?;
+                        event.write_to(ring)?;
+                        into.timers.push((event.id()?, index, event));
+                    }
+                    continue;
+                }
+            };
+            event.write_to(ring)?;
+            into.others.push((stream, event));
+        }
+        Ok(())
+    }
+}
