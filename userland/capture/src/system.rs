@@ -11,7 +11,11 @@ use std::{
 /// When the machine started. The kernel counts a process's birth from then.
 pub(crate) fn boot_time() -> SystemTime {
     static BOOT: LazyLock<SystemTime> = LazyLock::new(|| {
-        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime));
+        #[cfg(target_os = "linux")]
+        let clock = ClockId::Boottime;
+        #[cfg(not(target_os = "linux"))]
+        let clock = ClockId::Monotonic;
+        let uptime = Duration::try_from(clock_gettime(clock));
         SystemTime::now() - uptime.unwrap_or_default()
     });
     *BOOT
