@@ -10,6 +10,7 @@ use crate::{
     parts::{Effort, Part},
     select::Activity,
     sites::Site,
+    sleeps,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 use sample_profile::{Owner, Span, StackId, ThreadId, WaitId, WaitState, Waker};
@@ -36,6 +37,14 @@ pub struct Cause {
 }
 
 impl Cause {
+    /// The threads' parts in it, if they were seen.
+    pub fn parts(&self) -> &[Part] {
+        match &self.conduct {
+            Conduct::Seen { parts, .. } => parts,
+            Conduct::Unsampled(_) | Conduct::Outside(_) => &[],
+        }
+    }
+
     /// The time of all the causes.
     pub fn total(causes: &[Self]) -> u64 {
         causes.iter().fold(0, |sum, cause| sum.saturating_add(cause.ns))
@@ -172,8 +181,11 @@ impl<'a, 'p> Tracer<'a, 'p> {
             .for_each(|it| alike.entry((it.stack, it.wait, it.waker)).or_default().push(it));
         let mut leads = FxHashMap::<_, Vec<&Demand>>::default();
         for ((stack, wait, waker), demands) in alike {
-            let wait = &profile.waits[wait];
-            let Some(lead) = Lead::of(wait, waker).filter(|_| !is_timer(wait)) else { continue };
+            // A timer needs no cause, and the interrupt that ends a wait for a disk is none.
+            let (told, wait) = (&profile.waits[self.needs.told(stack, wait)], &profile.waits[wait]);
+            let is_root = is_timer(told)
+                || (waker == Some(Waker::Interrupt) && sleeps::is_for_device(profile, stack));
+            let Some(lead) = Lead::of(wait, waker).filter(|_| !is_root) else { continue };
             let is_by_waker = matches!(lead, Lead::Suspects { relation: Relation::Waker, .. });
             let queue = (is_by_waker && is_for_lock(sites, stack, wait)).then_some(stack);
             leads.entry((lead, queue)).or_default().extend(demands);
@@ -260,7 +272,12 @@ impl<'a, 'p> Tracer<'a, 'p> {
                 (span.first_round.max(within.start), span.end_round.min(within.end));
             let ns = selection.round_ns(end_round.saturating_sub(first_round));
             let span = Span { first_round, end_round, ..*span };
-            into.push(sighting(span.stack, Activity::Waiting(span.wait), ns, Some(span)));
+            into.push(sighting(
+                span.stack,
+                Activity::Waiting(self.needs.told(span.stack, span.wait)),
+                ns,
+                Some(span),
+            ));
         }
         let (samples, ns) = (history.samples_in(thread, within), selection.achieved_ns());
         let samples = samples.iter().filter(|sample| {

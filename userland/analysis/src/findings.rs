@@ -13,7 +13,7 @@ use crate::{
     waits::{self, WaitGroup},
 };
 use rustc_hash::FxHashSet;
-use sample_profile::{ThreadId, WaitId, WaitState};
+use sample_profile::{StackId, ThreadId, WaitId, WaitState};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 /// A cost is a finding if it is one part in this many of the time range.
@@ -46,6 +46,8 @@ pub struct Spent {
     pub runnable: u64,
     /// In waits that are not idle.
     pub waiting: u64,
+    /// On a CPU in `sample` itself, which is in none of the others.
+    pub ours: u64,
 }
 
 /// Threads of one kind, on a CPU or waiting for one.
@@ -85,9 +87,14 @@ impl Findings {
         let waits = waits::find(&history, &needs, &mut tracer);
         let serial = Serial::new(&history, &waits, &mut tracer);
         let held_up = waits.iter().filter(|group| group.need != Need::Idle && !group.is_spin);
+        let ours = selection
+            .entries
+            .iter()
+            .filter(|it| it.activity.is_busy() && selection.is_ours(it.thread));
         let spent = Spent {
             running: programs.iter().map(|load| load.ns).fold(0, u64::saturating_add),
             runnable: queue.ns,
+            ours: ours.map(|entry| selection.time_of(entry)).fold(0, u64::saturating_add),
             waiting: held_up.map(|group| group.ns).fold(0, u64::saturating_add),
         };
         let hangs = Hangs::new(&history, &sites);
@@ -185,7 +192,25 @@ impl Findings {
         );
         costs.extend((self.queue.ns >= least).then_some((self.queue.ns, Finding::Queue)));
         costs.sort_by_key(|&(cost, _)| Reverse(cost));
+        // A wait that is a link in the causes of an earlier one has been told there.
+        let mut links = FxHashSet::default();
+        costs.retain(|&(_, finding)| {
+            let Finding::Waiting(number) = finding else { return true };
+            let group = &self.waits[number];
+            let told = group.parts.iter().filter(|part| links.contains(&(part.thread, part.stack)));
+            let is_new = Part::total(told) <= group.ns / 2;
+            add_links(&group.causes, group.ns / 2, &mut links);
+            is_new
+        });
         costs.into_iter().map(|(_, finding)| finding).collect()
+    }
+}
+
+/// Adds the causes of over `least_ns` that have causes of their own.
+fn add_links(causes: &[Cause], least_ns: u64, links: &mut FxHashSet<(ThreadId, StackId)>) {
+    for cause in causes.iter().filter(|cause| cause.ns > least_ns && !cause.causes.is_empty()) {
+        links.extend(cause.parts().iter().map(|part| (part.thread, part.stack)));
+        add_links(&cause.causes, least_ns, links);
     }
 }
 

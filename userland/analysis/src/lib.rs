@@ -5,6 +5,7 @@
 //! Nothing here is worded: that is for the reports. The API is internal to `sample`.
 #![forbid(unsafe_code)]
 
+mod callers;
 mod causes;
 mod cpu;
 mod descriptors;
@@ -23,6 +24,7 @@ mod serial;
 mod sites;
 mod sleeps;
 mod truncated;
+mod unread;
 mod waits;
 
 pub use causes::*;
@@ -42,4 +44,5 @@ pub use serial::*;
 pub use sites::*;
 pub use sleeps::*;
 pub use truncated::*;
+pub use unread::*;
 pub use waits::*;

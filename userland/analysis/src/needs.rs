@@ -6,6 +6,7 @@ use crate::{
     select::Selection,
     sites::Sites,
     sleeps::{self, KernelSleep},
+    unread::{StandIns, is_unread},
 };
 use rustc_hash::FxHashMap;
 use sample_profile::{Id, Resource, StackId, ThreadId, Wait, WaitId, WaitState, Waker};
@@ -96,19 +97,26 @@ struct Habit {
     has_woken: bool,
     /// Whether another thread is known to have woken it.
     has_waker: bool,
+    is_ours: bool,
 }
 
 /// Judges waits by their kind, their stack, and what else their thread did.
 pub(crate) struct Needs<'a> {
     pub sites: Sites<'a>,
     habits: Vec<Habit>,
+    stand_ins: StandIns,
     purposes: RefCell<FxHashMap<(StackId, WaitId, bool), Purpose>>,
 }
 
 impl<'a> Needs<'a> {
     pub fn new(selection: &Selection<'_>, sites: Sites<'a>) -> Self {
         let profile = selection.profile;
-        let mut needs = Self { sites, habits: Vec::new(), purposes: RefCell::default() };
+        let mut needs = Self {
+            sites,
+            habits: Vec::new(),
+            stand_ins: StandIns::new(profile),
+            purposes: RefCell::default(),
+        };
         let mut habits = vec![Habit::default(); profile.threads.len()];
         let mut add = |thread: ThreadId, ns: u64, is_work: bool, has_woken: bool| {
             let habit = &mut habits[thread.index()];
@@ -139,6 +147,10 @@ impl<'a> Needs<'a> {
             habits[span.thread.index()].has_waker |=
                 matches!(span.waker, Some(Waker::Thread { .. }));
         }
+        profile
+            .threads
+            .iter()
+            .for_each(|(id, _)| habits[id.index()].is_ours = selection.is_ours(id));
         needs.habits = habits;
         needs
     }
@@ -150,6 +162,15 @@ impl<'a> Needs<'a> {
 
     pub fn has_woken(&self, thread: ThreadId) -> bool {
         self.habits[thread.index()].has_woken
+    }
+
+    /// The record that tells most of a wait.
+    pub fn told(&self, stack: StackId, wait: WaitId) -> WaitId {
+        self.stand_ins.of(self.sites.profile, stack, wait)
+    }
+
+    pub fn is_ours(&self, thread: ThreadId) -> bool {
+        self.habits[thread.index()].is_ours
     }
 
     /// Whether a thread only ticks over.
@@ -165,8 +186,9 @@ impl<'a> Needs<'a> {
 
     /// A first judgement. Where a wait has causes, what they did has the last word.
     pub fn of(&self, thread: ThreadId, stack: StackId, id: WaitId) -> Need {
-        let (wait, habit) = (&self.sites.profile.waits[id], self.habits[thread.index()]);
-        let is_own = || self.sites.own(stack).is_some();
+        let (wait, habit) =
+            (&self.sites.profile.waits[self.told(stack, id)], self.habits[thread.index()]);
+        let is_own = || self.sites.of_program(stack).is_some();
         match self.purpose(thread, stack, id) {
             Purpose::Nothing | Purpose::Request => Need::Idle,
             Purpose::Progress => Need::Needed,
@@ -187,7 +209,7 @@ impl<'a> Needs<'a> {
     pub fn purpose(&self, thread: ThreadId, stack: StackId, wait: WaitId) -> Purpose {
         let (sites, profile) = (&self.sites, self.sites.profile);
         let is_kernel = profile.process_of(thread).is_kernel;
-        let judge = || purpose(sites, stack, &profile.waits[wait], is_kernel);
+        let judge = || purpose(sites, stack, &profile.waits[self.told(stack, wait)], is_kernel);
         *self.purposes.borrow_mut().entry((stack, wait, is_kernel)).or_insert_with(judge)
     }
 }
@@ -208,6 +230,7 @@ fn purpose(sites: &Sites<'_>, stack: StackId, wait: &Wait, is_kernel: bool) -> P
         },
         _ if sleeps::is_in_loop(sites.profile, stack) => Purpose::Nothing,
         _ if is_uninterruptible(wait) || is_delivering => Purpose::Progress,
+        _ if is_unread(wait) && sleeps::is_for_device(sites.profile, stack) => Purpose::Progress,
         _ if LISTENING.contains(&syscall) => Purpose::Nothing,
         (.., "ttyin" | "n_tty_read" | "accept" | "wait" | "pause") => Purpose::Nothing,
         _ if is_for_lock(sites, stack, wait) => Purpose::Progress,

@@ -9,6 +9,7 @@ use crate::{
     parts::Part,
     select::Activity,
     sites::Sites,
+    sleeps,
     waits::WaitGroup,
 };
 use sample_profile::WaitState;
@@ -56,7 +57,9 @@ impl OriginKind {
             WaitState::Runnable => Self::CpuQueue,
             WaitState::Stopped => Self::Stopped,
             _ if is_for_lock(sites, part.stack, wait) => Self::Unknown,
-            _ if is_io(wait) || is_storage => Self::Device,
+            _ if is_io(wait) || is_storage || sleeps::is_for_device(sites.profile, part.stack) => {
+                Self::Device
+            }
             _ if is_timer(wait) => Self::Timer,
             _ => Self::Unknown,
         }

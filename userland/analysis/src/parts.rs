@@ -63,6 +63,10 @@ impl Part {
     }
 
     pub(crate) fn effort(&self, needs: &Needs<'_>) -> Effort {
+        // The pager that waits for our report is not held up.
+        if needs.is_ours(self.thread) {
+            return Effort::Idle;
+        }
         let Activity::Waiting(wait) = self.activity else { return Effort::AtWork };
         let resource = resource_of(&needs.sites.profile.waits[wait]);
         match needs.purpose(self.thread, self.stack, wait) {

@@ -1,10 +1,10 @@
 //! The part of a profile that a report shows. Every format counts from here, so all agree.
 
 use crate::names::printable;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sample_profile::{
-    CpuMode, Id, Process, Profile, Sample, Span, StackId, Thread, ThreadId, WORKER_THREAD, WaitId,
-    WaitState,
+    CpuMode, Id, NAMING_THREAD, Process, ProcessId, Profile, Sample, Span, StackId, Thread,
+    ThreadId, WORKER_THREAD, WaitId, WaitState,
 };
 use std::ops::Range;
 
@@ -123,6 +123,8 @@ pub struct Selection<'p> {
     /// every wait lasts.
     pub is_still: bool,
     kept_threads: Vec<bool>,
+    /// The processes of `sample` that a run of the whole system saw, unless they are asked for.
+    samplers: FxHashSet<ProcessId>,
 }
 
 impl<'p> Selection<'p> {
@@ -133,7 +135,11 @@ impl<'p> Selection<'p> {
         let end = filter.to_ns.unwrap_or(u64::MAX).min(profile.time_ns.end).max(start);
         let round = |ns: u64| ns.div_ceil(profile.run.interval_ns.max(1));
         let keeps = |thread: &Thread| filter.keeps(&profile.processes[thread.process], thread);
+        let hides_samplers = profile.run.whole_system && filter.processes.is_empty();
+        let naming =
+            profile.threads.rows().iter().filter(|it| hides_samplers && it.name == NAMING_THREAD);
         let mut selection = Self {
+            samplers: naming.map(|thread| thread.process).collect(),
             profile,
             filter: filter.clone(),
             probe,
@@ -170,7 +176,13 @@ impl<'p> Selection<'p> {
     /// Whether a thread can be a finding. Our own workers get stuck on the storage that others do,
     /// and would only stand in their way.
     pub fn examines(&self, thread: ThreadId) -> bool {
-        self.keeps(thread) && self.profile.threads[thread].name != WORKER_THREAD
+        self.keeps(thread) && !self.is_ours(thread)
+    }
+
+    /// Whether a thread is one of `sample`'s own.
+    pub fn is_ours(&self, thread: ThreadId) -> bool {
+        let thread = &self.profile.threads[thread];
+        thread.name == WORKER_THREAD || self.samplers.contains(&thread.process)
     }
 
     /// Whether a sample is of the probe and in the time range, whatever its thread.

@@ -3,11 +3,9 @@
 use crate::{
     functions::{FunctionId, Functions, Step, steps},
     names::base_name,
-    parts::Part,
     sleeps,
 };
 use sample_profile::{NameId, Profile, StackId};
-use std::collections::BTreeMap;
 
 /// The C library, the dynamic linker and language runtimes, by how their files' names begin.
 const SYSTEM_FILES: &[&str] = &[
@@ -27,8 +25,9 @@ const SYSTEM_FILES: &[&str] = &[
     "libgcc_s",
     "libstd-",
     "libjvm.so",
-    "libpython",
+    INTERPRETER,
 ];
+const INTERPRETER: &str = "libpython";
 
 /// The same when they are linked into the program, by how their functions' names begin.
 const SYSTEM_FUNCTIONS: &[&str] = &[
@@ -55,19 +54,30 @@ const SYSTEM_FUNCTIONS: &[&str] = &[
     "time.Sleep",
 ];
 
-/// The C library's calls that wait, for a program that is linked statically.
+/// The C library's calls that wait, start a thread or are often hot, for a program that is linked statically.
 const SYSTEM_CALLS: &[&str] = &[
     "accept",
     "accept4",
+    "calloc",
     "clock_nanosleep",
+    "clone",
+    "clone3",
     "connect",
     "epoll_pwait",
     "epoll_wait",
     "fcntl",
     "fdatasync",
     "flock",
+    "fork",
+    "free",
     "fsync",
+    "ioctl",
     "kevent",
+    "malloc",
+    "memcmp",
+    "memcpy",
+    "memmove",
+    "memset",
     "nanosleep",
     "open",
     "pause",
@@ -77,6 +87,7 @@ const SYSTEM_CALLS: &[&str] = &[
     "pselect",
     "pwrite",
     "read",
+    "realloc",
     "recv",
     "recvfrom",
     "recvmsg",
@@ -87,17 +98,18 @@ const SYSTEM_CALLS: &[&str] = &[
     "sendto",
     "sigsuspend",
     "sleep",
+    "start_thread",
+    "strlen",
     "syscall",
+    "thread_start",
     "usleep",
+    "vfork",
     "wait",
     "wait4",
     "waitpid",
     "write",
     "writev",
 ];
-
-/// Functions at the root of every stack.
-const ENTRIES: &[&str] = &["main", "start", "_start", "main.main"];
 
 /// Where the kernel spins while another CPU holds a lock.
 const SPINS: &[&str] = &[
@@ -162,8 +174,8 @@ impl Sites<'_> {
     /// for a kernel thread the innermost frame, or the caller of its sleep.
     pub fn of(&self, stack: StackId) -> Site {
         let is_code = |site: &Site| !site.function.is_marker();
-        (self.own(stack))
-            .or_else(|| self.user(stack).next())
+        (self.of_program(stack))
+            .or_else(|| self.last_user(stack))
             .or_else(|| self.all(stack).filter(is_code).find(|&s| !sleeps::is_sleep(self.name(s))))
             .unwrap_or_else(|| self.innermost(stack))
     }
@@ -173,40 +185,6 @@ impl Sites<'_> {
         self.user(stack).find(|&site| !self.is_system(site))
     }
 
-    /// The named functions of the program that lead to the site of some parts in most of their
-    /// time, innermost first. A site is often a wrapper, or has no name.
-    pub fn callers(&self, parts: &[Part], most: usize) -> Vec<FunctionId> {
-        let tells = |site: &Site| {
-            let name = self.name(*site);
-            !self.is_system(*site) && !name.contains("0x") && !ENTRIES.contains(&name)
-        };
-        let path = |&(part, ns): &(Part, u64)| {
-            let site = self.of(part.stack);
-            let outer = self.user(part.stack).skip_while(|other| *other != site).skip(1);
-            let mut path = vec![site.function];
-            for caller in outer.filter(tells) {
-                path.extend(Some(caller.function).filter(|it| !path.contains(it)));
-                if path.len() > most {
-                    break;
-                }
-            }
-            (path.split_off(1), ns)
-        };
-        let mut paths = Vec::from_iter(Part::sums(parts, |part| part.stack).iter().map(path));
-        let (mut callers, half) = (Vec::new(), Part::total(parts) / 2);
-        loop {
-            let (mut times, depth) = (BTreeMap::<FunctionId, u64>::new(), callers.len());
-            for (path, ns) in &paths {
-                path.get(depth).into_iter().for_each(|&it| *times.entry(it).or_default() += ns);
-            }
-            let Some((caller, _)) = times.into_iter().find(|&(_, ns)| ns > half) else {
-                return callers;
-            };
-            paths.retain(|(path, _)| path.get(depth) == Some(&caller));
-            callers.push(caller);
-        }
-    }
-
     /// For a thread that spins on a kernel lock, the function that wants the lock.
     pub fn spinning_in(&self, stack: StackId) -> Option<Site> {
         let mut sites = self.all(stack).take_while(|site| self.functions[site.function].is_kernel);
@@ -214,6 +192,22 @@ impl Sites<'_> {
         let is_lock =
             |name: &str| SPINS.contains(&name) || LOCKS.iter().any(|it| name.starts_with(it));
         sites.find(|&site| !is_lock(self.name(site)))
+    }
+
+    /// The same, or else the innermost frame of an interpreter, which runs the program's code.
+    pub(crate) fn of_program(&self, stack: StackId) -> Option<Site> {
+        let is_interpreter = |site: &Site| {
+            let image = self.functions[site.function].image;
+            image.is_some_and(|image| {
+                base_name(&self.profile.images[image].path).starts_with(INTERPRETER)
+            })
+        };
+        self.own(stack).or_else(|| self.user(stack).find(is_interpreter))
+    }
+
+    /// The innermost user frame: for a wait, the function that made the system call.
+    pub fn last_user(&self, stack: StackId) -> Option<Site> {
+        self.user(stack).next()
     }
 
     /// The innermost frame, or the marker of a stack without one.
@@ -230,11 +224,11 @@ impl Sites<'_> {
         names().any(speaks_of_lock) && !names().any(|name| name.contains("Py"))
     }
 
-    fn name(&self, site: Site) -> &str {
+    pub(crate) fn name(&self, site: Site) -> &str {
         &self.functions[site.function].name
     }
 
-    fn user(&self, stack: StackId) -> impl Iterator<Item = Site> {
+    pub(crate) fn user(&self, stack: StackId) -> impl Iterator<Item = Site> {
         let is_user = |id: FunctionId| !id.is_marker() && !self.functions[id].is_kernel;
         self.all(stack).filter(move |site| is_user(site.function))
     }
@@ -258,7 +252,7 @@ impl Sites<'_> {
         })
     }
 
-    fn is_system(&self, site: Site) -> bool {
+    pub(crate) fn is_system(&self, site: Site) -> bool {
         let begins = |text: &str, starts: &[&str]| starts.iter().any(|s| text.starts_with(s));
         let (profile, function) = (self.profile, &self.functions[site.function]);
         let name = function.name.trim_start_matches(['<', '&']);
@@ -266,6 +260,7 @@ impl Sites<'_> {
         file.is_some_and(|file| begins(file, SYSTEM_FILES))
             // A frame in brackets, such as a signal's, is no function.
             || (name.starts_with('[') && name.ends_with(']'))
+            || name == "_start"
             || begins(name, SYSTEM_FUNCTIONS)
             || SYSTEM_CALLS.contains(&name.trim_start_matches('_'))
             || site.line.is_some_and(|(file, _)| begins(&profile.names[file], SYSTEM_SOURCES))

@@ -84,6 +84,16 @@ const WORK: &[&str] = &[
 const WORK_MESSAGES: &[&str] =
     &["zio->io_cv", "biord", "biowr", "bo_wwait", "wdrain", "vmwait", "cbwait", "nfsreq", "rpccon"];
 
+/// Where a thread sleeps until a disk has answered, by how the functions' names begin.
+const DEVICE_WAITS: &[&str] = &[
+    "io_schedule",
+    "folio_wait_",
+    "jbd2_log_wait_commit",
+    "submit_bio_wait",
+    "biowait",
+    "bufwait",
+];
+
 /// A thread's main function and one that it calls. Work lies deeper, as a rule.
 const LOOP_DEPTH: usize = 2;
 
@@ -106,6 +116,17 @@ pub(crate) fn is_sleep(name: &str) -> bool {
 /// Whether a thread sleeps in a loop that is known to wait for work, as nfsd's threads do.
 pub(crate) fn is_in_loop(profile: &Profile, stack: StackId) -> bool {
     callers(profile, stack).next().flatten().is_some_and(|name| LOOPS.contains(&name))
+}
+
+/// Whether a thread sleeps until a disk has answered.
+pub(crate) fn is_for_device(profile: &Profile, stack: StackId) -> bool {
+    let mut frames = profile.walk(profile.stacks[stack].kernel);
+    frames.any(|frame| match profile.location_of(frame).function {
+        Function::Named { name, .. } => {
+            DEVICE_WAITS.iter().any(|it| profile.names[name].starts_with(it))
+        }
+        _ => false,
+    })
 }
 
 /// Judges the sleep of a kernel thread.

@@ -155,7 +155,7 @@ fn sort_out<'s>(
     let mut sorted = BTreeMap::<Key<'s>, BTreeMap<(u64, &str), Vec<&Entry>>>::new();
     for (entry, is_spin) in entries.filter(|(entry, _)| selection.examines(entry.thread)) {
         let Activity::Waiting(id) = entry.activity else { continue };
-        let wait = &profile.waits[id];
+        let wait = &profile.waits[needs.told(entry.stack, id)];
         if wait.state == WaitState::Runnable {
             continue;
         }
@@ -210,7 +210,7 @@ fn group(
     let selection = history.selection;
     entries.sort_by_key(|entry| Reverse(entry.count));
     let parts = Vec::from_iter(entries.iter().map(|entry| Part::of(selection, entry)));
-    let waits = parts.iter().filter_map(|part| part.activity.wait());
+    let waits = parts.iter().filter_map(|part| Some(needs.told(part.stack, part.activity.wait()?)));
     let wait = waits.min_by_key(|&wait| {
         let Wait { blocker, lock_name, descriptors, .. } = &selection.profile.waits[wait];
         (blocker.is_none(), lock_name.is_none(), descriptors.is_empty())
@@ -288,7 +288,7 @@ fn need_by_causes(
             match is_most(at_work)
                 || (needs.has_targets() && is_most((at_work + possible).saturating_sub(unseen)))
             {
-                true if needs.sites.own(group.parts[0].stack).is_some() => Need::Needed,
+                true if needs.sites.of_program(group.parts[0].stack).is_some() => Need::Needed,
                 false if is_quiet => Need::Idle,
                 _ => Need::Doubtful,
             }

@@ -1,6 +1,6 @@
 //! The top of the command line. Each subcommand's options are in its own file.
 
-use crate::{diff, klog, live, record, report, why};
+use crate::{diff, klog, live, record, report, top, why};
 use clap::{
     CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind, parser::ValueSource,
 };
@@ -74,6 +74,8 @@ impl Cli {
 pub enum Command {
     /// Say on one screen where the time goes, and whose fault the waiting is
     Why(why::Args),
+    /// Watch the findings, threads and functions live
+    Top(top::Args),
     /// Sample into a capture file or a store, to report on later or elsewhere
     Record(record::Args),
     /// Turn a capture file, or a time in a store, into a report

@@ -21,6 +21,7 @@ mod record;
 mod report;
 mod run;
 mod store;
+mod top;
 mod when;
 mod why;
 
@@ -53,6 +54,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         None => return live::run(cli.live),
         Some(Command::Why(args)) => return why::run(args),
         Some(Command::Record(args)) => return record::run(args),
+        Some(Command::Top(args)) => top::run(args),
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Diff(args)) => diff::run(args),
         Some(Command::Klog(args)) => klog::run(args),

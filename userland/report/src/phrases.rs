@@ -155,6 +155,8 @@ pub fn object(wait: &Wait) -> Option<String> {
         }
         Resource::SuspendedPool => format!("{}, which is suspended after I/O errors", pool(wait)),
         other if let Some(name) = name => format!("{} {name}{on}", resource(other)),
+        // Threads that wait for one lock may each have a semaphore of their own.
+        Resource::Semaphore => "a semaphore".into(),
         other if blocker.address == 0 || file_of(wait).is_some() => {
             format!("{}{on}", resource(other))
         }
@@ -177,7 +179,9 @@ fn connections(wait: &Wait) -> Option<String> {
     let mut names = Vec::from_iter(listed.take(MEMBERS).map(descriptor));
     let others = wait.descriptors.len() + wait.more_descriptors as usize - names.len();
     names.extend((others > 0).then(|| format!("{others} more in {}", call(wait))));
-    Some(format!("{lead}{}", names.join(" or ")))
+    let call =
+        if others == 0 && is_poll(wait) { format!(" in {}", call(wait)) } else { String::new() };
+    Some(format!("{lead}{}{call}", names.join(" or ")))
 }
 
 /// `a pipe`, `pipe /run/fifo` or `unix /run/db.sock`.

@@ -189,8 +189,7 @@ impl Tables<'_> {
         self.message.default_sample_type = self.string("samples");
         self.message.period_type = Some(self.value_type("wall", "nanoseconds"));
         self.message.period = signed(selection.sample_ns);
-        self.message.time_nanos =
-            signed(profile.run.started_unix_ns.saturating_add(selection.time_ns.start));
+        self.message.time_nanos = signed(profile.run.unix_ns(selection.time_ns.start));
         self.message.duration_nanos = signed(selection.duration_ns());
         let comments =
             [accounting::scope(selection), accounting::warnings(profile), profile.notices.clone()];

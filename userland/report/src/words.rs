@@ -69,25 +69,8 @@ pub(crate) fn plural(count: usize, noun: &str) -> String {
 
 /// `2026-03-21 08:15:00 UTC`.
 pub(crate) fn date(unix_ns: u64) -> String {
-    let seconds = unix_ns / 1_000_000_000;
-    let is_leap = |year: u64| {
-        year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400))
-    };
-    let (mut year, mut month, mut day) = (1970, 1, seconds / 86_400);
-    loop {
-        let length = match month {
-            2 => 28 + u64::from(is_leap(year)),
-            4 | 6 | 9 | 11 => 30,
-            _ => 31,
-        };
-        if day < length {
-            break;
-        }
-        day -= length;
-        (year, month) = if month == 12 { (year + 1, 1) } else { (year, month + 1) };
-    }
-    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    format!("{year}-{month:02}-{:02} {hour:02}:{minute:02}:{second:02} UTC", day + 1)
+    let time = jiff::Timestamp::from_nanosecond(unix_ns.into()).expect("64 bits end in 2554");
+    time.strftime("%F %T UTC").to_string()
 }
 
 #[cfg(test)]

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 /// The name of the one thread of each of `sample`'s worker processes. They take the waits for
 /// stuck storage that `sample` itself must not, so their waits are no findings.
 pub const WORKER_THREAD: &str = "sample-worker";
+/// The name of a thread that every recording `sample` has. It tells that process from those sampled.
+pub const NAMING_THREAD: &str = "sample-naming";
 
 named_enum! {
     /// What a CPU was doing.

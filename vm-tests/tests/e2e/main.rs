@@ -17,4 +17,5 @@ mod names;
 mod outputs;
 mod probes;
 mod stores;
+mod top;
 mod unwinding;

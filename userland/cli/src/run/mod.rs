@@ -25,12 +25,7 @@ pub fn sample<S: Sink>(
     let requests = signals::catch()?;
     let mut sink = sink()?;
     let mut progress = Progress::new(command.is_some());
-    let session = Session::start(plan, command.as_mut(), &requests).map_err(|error| match error
-        .downcast_ref()
-    {
-        Some(sample_capture::Error::Settings(message)) => exit::usage(message),
-        _ => error,
-    })?;
+    let session = Session::start(plan, command.as_mut(), &requests).map_err(blame_settings)?;
     let outcome = session.run(&mut sink, &mut |stage| progress.show(stage));
     logging::end_progress();
     // A failure is told now, as the command can go on for hours.
@@ -40,4 +35,12 @@ pub fn sample<S: Sink>(
     }));
     let status = command.and_then(Command::finish).filter(|_| code == ExitCode::SUCCESS);
     Ok(status.map_or(code, |status| exit::of_command(&options.program[0], status)))
+}
+
+/// Settings that the system refuses are wrong arguments.
+pub fn blame_settings(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(sample_capture::Error::Settings(message)) => exit::usage(message),
+        _ => error,
+    }
 }

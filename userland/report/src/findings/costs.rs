@@ -7,7 +7,7 @@ use crate::{
 };
 use sample_analysis::{
     Activity, Age, Cause, Conduct, Load, Need, OriginKind, Outside, Part, Relation, Serial, Site,
-    WaitGroup, awaited, file_of, is_for_lock, is_timer, resource_of,
+    WaitGroup, awaited, file_of, is_for_lock, is_timer, is_unread, resource_of,
 };
 use sample_profile::{Resource, StackId, ThreadId, WaitId, WaitState};
 
@@ -79,7 +79,10 @@ impl Teller<'_> {
             Need::Doubtful => {
                 Some("no other thread is known to cause it; it may only lack work".into())
             }
-            _ if profile.run.wakers || group.is_spin => Some("the cause is unknown".into()),
+            _ if group.is_spin => Some("the cause is unknown".into()),
+            _ if profile.run.wakers => {
+                Some("the cause is unknown: no holder or waker was seen".into())
+            }
             _ => Some("the cause is unknown; --wakers may find it".into()),
         };
         details.extend(text.map(|text| Detail::new(0, text)));
@@ -116,6 +119,11 @@ impl Teller<'_> {
             None if is_timer(wait) && wait.state == WaitState::Sleeping => {
                 "sleeping on a timer".into()
             }
+            None if is_unread(wait)
+                && let Some(call) = self.sites.last_user(stack) =>
+            {
+                format!("waiting in {}", phrases::function(&self.sites, call.function))
+            }
             None => phrases::wait(wait),
         }
     }
@@ -130,7 +138,7 @@ impl Teller<'_> {
     }
 
     /// A site and its nearest callers.
-    fn place(&self, site: Site, parts: &[Part]) -> String {
+    pub(super) fn place(&self, site: Site, parts: &[Part]) -> String {
         let callers = self.callers(parts, NEAREST_CALLERS).map(|callers| format!(" < {callers}"));
         phrases::site(&self.sites, site) + &callers.unwrap_or_default()
     }
@@ -218,6 +226,14 @@ impl Teller<'_> {
             links.push(self.link_of(&parts, vec![text.clone()]));
             details.push(Detail::new(0, text));
         }
+        // Time that is spread thin is told by what it is all for.
+        if let Some((trunk, ns)) =
+            self.sites.trunk(&load.parts).filter(|_| functions[0].1 <= load.ns / 2)
+        {
+            let text =
+                format!("{} under {}", share(ns, load.ns), phrases::function(&self.sites, trunk));
+            details.insert(0, Detail::new(0, text));
+        }
         let cpus = load.ns as f64 / self.selection.duration_ns().max(1) as f64;
         let who = phrases::threads(self.selection.profile, load.threads.iter().copied());
         let verb = if load.threads.len() == 1 { "uses" } else { "use" };
@@ -240,6 +256,9 @@ impl Teller<'_> {
         details: &mut Vec<Detail>,
         links: &mut Vec<Link>,
     ) {
+        if depth > 0 && Cause::total(causes) < whole / SHOWN {
+            return;
+        }
         for cause in heaviest(causes, whole, |cause| cause.ns) {
             let share = share(cause.ns, whole);
             let from = match cause.relation {
@@ -266,6 +285,19 @@ impl Teller<'_> {
             };
             details.push(Detail::new(depth, text));
             self.causes(&cause.causes, whole, depth + 1, details, links);
+        }
+        let rest = &causes[heaviest(causes, whole, |cause| cause.ns).count()..];
+        let parts = Vec::from_iter(rest.iter().flat_map(Cause::parts).copied());
+        let ns = Part::total(&parts);
+        if ns > 0 && ns >= whole / SHOWN {
+            let trunk = self.sites.trunk(&parts).map(|(it, _)| phrases::function(&self.sites, it));
+            let trunk =
+                trunk.map(|trunk| format!(", most of it under {trunk}")).unwrap_or_default();
+            let who = self.whom(&Part::threads(&parts));
+            details.push(Detail::new(
+                depth,
+                format!("{} from {who}, elsewhere{trunk}", share(ns, whole)),
+            ));
         }
     }
 

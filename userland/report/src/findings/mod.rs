@@ -8,13 +8,17 @@ use crate::{
     words::{self, share, wrap},
 };
 use sample_analysis::{
-    Activity, Age, Finding, Findings, Functions, Need, Selection, Sites, Spent, States,
+    Activity, Age, Finding, Findings, Functions, Need, Part, Selection, Sites, Spent, States,
 };
-use sample_profile::{StackId, ThreadId};
+use sample_profile::{CpuMode, StackId, ThreadId};
 use std::cmp::Reverse;
 
 /// The most places named for idle threads.
 const IDLE_PLACES: usize = 3;
+/// Each has at least one part in this many of the time range.
+const IDLE_SHARE: u64 = 10;
+/// Our own time on a CPU is told if it is one part in this many of the time range.
+const OWN_COST: u64 = 20;
 
 /// A finding in words.
 #[derive(Debug)]
@@ -95,7 +99,7 @@ impl<'a> Teller<'a> {
             process.command.as_ref().and(phrases::descent(profile, process))
         });
         lines.extend(descent.map(|descent| format!("Command: {descent}.")));
-        let Spent { running, runnable, waiting } = *spent;
+        let Spent { running, runnable, waiting, ours } = *spent;
         let all = running.saturating_add(runnable).saturating_add(waiting);
         if all > 0 && selection.filter.state == States::All && !profile.run.running_only {
             let [running, waiting, runnable] =
@@ -103,6 +107,10 @@ impl<'a> Teller<'a> {
             lines.push(format!(
                 "Idle time apart: {running} on a CPU, {waiting} waiting, {runnable} waiting for a CPU."
             ));
+        }
+        if ours > 0 && ours >= selection.duration_ns() / OWN_COST {
+            let share = share(ours, selection.duration_ns());
+            lines.push(format!("sample itself used {share} of a CPU, and is left out."));
         }
         if self.findings.ranked.is_empty() && !(programs.is_empty() && waits.is_empty()) {
             lines.push("No thread was seen busy, or held up by a lock, a peer or I/O.".into());
@@ -119,6 +127,7 @@ impl<'a> Teller<'a> {
         threads.sort_unstable();
         threads.dedup();
         let places = idle().filter(|group| !profile.process_of(group.threads[0]).is_kernel);
+        let places = places.filter(|group| group.ns >= self.selection.duration_ns() / IDLE_SHARE);
         let places = places.take(if profile.run.whole_system { 0 } else { IDLE_PLACES });
         let places = places.map(|group| {
             let who = phrases::threads(profile, group.threads.iter().copied());
@@ -135,9 +144,10 @@ impl<'a> Teller<'a> {
         })
     }
 
-    /// Where a stack is, by the program's own code.
-    fn site(&self, stack: StackId) -> String {
-        phrases::site(&self.sites, self.sites.of(stack))
+    /// Where a thread is, by the program's own code.
+    fn site(&self, thread: ThreadId, stack: StackId) -> String {
+        let activity = Activity::Running(CpuMode::User);
+        self.place(self.sites.of(stack), &[Part { thread, stack, activity, ns: 1 }])
     }
 }
 

@@ -71,7 +71,9 @@ impl Teller<'_> {
         let what = match phrases::blocker(wait) {
             Some(blocker) => format!(" for {blocker}"),
             None if count > 1 => format!(", {}", phrases::wait(wait)),
-            None => format!(" in {}, {}", self.site(oldest.stack), phrases::wait(wait)),
+            None => {
+                format!(" in {}, {}", self.site(oldest.thread, oldest.stack), phrases::wait(wait))
+            }
         };
         format!("{} {verb} {age}{what}", self.who(&long.waiters))
     }
@@ -79,7 +81,8 @@ impl Teller<'_> {
     pub(super) fn deadlock(&self, deadlock: &Deadlock) -> Account {
         let profile = self.selection.profile;
         let member = |member: &Waiter| {
-            let (thread, site) = (phrases::thread(profile, member.thread), self.site(member.stack));
+            let (thread, site) =
+                (phrases::thread(profile, member.thread), self.site(member.thread, member.stack));
             let blocker = phrases::blocker(&profile.waits[member.wait]).unwrap_or_default();
             Detail::new(0, format!("{thread}, in {site}, waits for {blocker}"))
         };
@@ -104,7 +107,8 @@ impl Teller<'_> {
                         self.detail(&Waiter { thread, stack, wait, age, is_current: true })
                     }
                     Activity::Running(_) => {
-                        let (thread, site) = (phrases::thread(profile, thread), self.site(stack));
+                        let (thread, site) =
+                            (phrases::thread(profile, thread), self.site(thread, stack));
                         Detail::new(0, format!("{thread}, in {site}: running"))
                     }
                 });
@@ -178,7 +182,8 @@ impl Teller<'_> {
 
     fn detail(&self, waiter: &Waiter) -> Detail {
         let profile = self.selection.profile;
-        let (thread, site) = (phrases::thread(profile, waiter.thread), self.site(waiter.stack));
+        let (thread, site) =
+            (phrases::thread(profile, waiter.thread), self.site(waiter.thread, waiter.stack));
         Detail::new(0, format!("{thread}, in {site}: {}", self.lasted(waiter.wait, waiter.age)))
     }
 

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     findings::Teller,
     svg::{self, PathTree},
+    words,
 };
 use rustc_hash::FxHashMap;
 use sample_analysis::{Activity, Functions, Selection};
@@ -25,6 +26,7 @@ pub(super) struct Recording {
     idle: Vec<String>,
     notices: Vec<String>,
     ns: Times,
+    gaps: Vec<Gap>,
     cpus: Vec<u32>,
     images: Vec<String>,
     nodes: Nodes,
@@ -43,6 +45,12 @@ struct Times {
     round: u64,
     sample: u64,
     achieved: u64,
+}
+
+#[derive(Serialize)]
+struct Gap {
+    at: u64,
+    text: String,
 }
 
 #[derive(Serialize)]
@@ -118,6 +126,13 @@ impl Recording {
                 sample: selection.sample_ns,
                 achieved: selection.achieved_ns(),
             },
+            gaps: Vec::from_iter(profile.gaps.iter().map(|gap| {
+                let text = match gap.to_unix_ns.checked_sub(gap.from_unix_ns) {
+                    Some(ns) if !gap.is_clock_change => format!("gap of {}", words::duration(ns)),
+                    _ => "the clock changed".into(),
+                };
+                Gap { at: gap.at_ns, text }
+            })),
             cpus: if every_cpu { profile.run.cpus.clone() } else { Vec::new() },
             nodes,
             events,

@@ -107,7 +107,7 @@ pub(crate) fn facts(selection: &Selection<'_>) -> Vec<String> {
     let system = format!("{} {} {}", run.os, run.release, run.machine);
     let mut facts = vec![
         words::printable(system.trim()).into_owned(),
-        words::date(run.started_unix_ns.saturating_add(selection.time_ns.start)),
+        words::date(run.unix_ns(selection.time_ns.start)),
         words::duration(selection.duration_ns()),
         format!("one sample is {}", words::duration(selection.sample_ns)),
     ];

@@ -1,7 +1,7 @@
 //! Files, sockets and poll sets, and the processes at their other ends.
 
 use crate::{
-    scenes::{ROUND_NS, Scene, behind, call, crowd, report, sleep},
+    scenes::{ROUND_NS, Scene, behind, call, crowd, frame, report, sleep},
     support::{assert_has, filter, findings, folded, items, json, summary, text},
 };
 use sample_profile::*;
@@ -248,4 +248,49 @@ fn a_serial_step_comes_before_the_compilers_that_use_more_cpu() {
 ",
     );
     assert!(!summary(&build(3)).contains("serial"));
+}
+
+#[test]
+fn a_wait_that_ended_unread_goes_with_those_at_its_place_if_they_agree() {
+    let first = |paths: &[&str]| {
+        let mut scene = Scene::new();
+        let thread = scene.thread(1, "db", 1, "");
+        let stack = scene.stack(&["flush", "fdatasync"], &["io_schedule"]);
+        scene.wait(thread, stack, 0..98, &Wait::new(WaitState::Sleeping, ""));
+        for (at, &path) in (98..).zip(paths) {
+            let file = Descriptor {
+                kind: DescriptorKind::File,
+                name: path.into(),
+                ..Descriptor::default()
+            };
+            let wait = Wait { descriptors: vec![file], interruptible: false, ..call("fdatasync") };
+            scene.wait(thread, stack, at..at + 1, &wait);
+        }
+        let profile = scene.finish(100);
+        assert_eq!(wait_in(&profile, "flush")["roots"][0]["kind"], "device");
+        findings(&profile).remove(0)
+    };
+    assert_has(
+        &first(&["/wal", "/wal"]),
+        "100% of its time in flush, waiting for fdatasync on /wal",
+    );
+    assert_has(&first(&["/wal", "/log"]), "98% of its time in flush, waiting in fdatasync");
+}
+
+#[test]
+fn a_script_s_waits_go_by_its_interpreter() {
+    let mut scene = Scene::new();
+    let frames = [
+        ("/lib/libc.so.6", "nanosleep"),
+        ("/lib/libpython3.so", "time_sleep"),
+        ("/bin/python3", "_start"),
+    ];
+    let frames = frames.map(|(path, name)| {
+        let function = Function::Named { name: scene.builder.name(name), offset: 0 };
+        frame(&mut scene, 0, path, 0, function)
+    });
+    let (thread, stack) =
+        (scene.thread(1, "python3", 1, ""), scene.builder.stack(&frames, None, &[], false));
+    [0..50, 50..100].into_iter().for_each(|rounds| scene.wait(thread, stack, rounds, &sleep()));
+    assert_has(&findings(&scene.finish(100))[0], "in time_sleep, sleeping on a timer");
 }

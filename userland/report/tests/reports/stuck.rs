@@ -254,3 +254,19 @@ fn in_a_stopped_kernel_a_cycle_is_a_deadlock_and_has_no_age() {
     let json = sample_report::describe_still(&profile);
     assert_eq!([&json["deadlocks"], &json["chains"]].map(|all| items(all).count()), [1, 1]);
 }
+
+#[test]
+fn our_own_process_is_one_line_unless_it_is_asked_for() {
+    let mut scene = Scene::of(Run { whole_system: true, ..Run::new(10_000_000) });
+    let [main, naming] =
+        [(3, ""), (4, NAMING_THREAD)].map(|(tid, name)| scene.thread(3, "sample", tid, name));
+    let (pager, stack) = (scene.thread(5, "less", 5, ""), scene.stack(&["f"], &[]));
+    scene.run(main, stack, 0..80, CpuMode::User);
+    scene.wait(naming, stack, 0..100, &crate::scenes::call("connect"));
+    scene.wait(pager, stack, 0..100, &crate::scenes::behind("read", Resource::Pipe, 3, None));
+    let profile = scene.finish(100);
+    assert_eq!(findings(&profile), [""; 0]);
+    assert_has(&summary(&profile), "\nsample itself used 80% of a CPU, and is left out.\n");
+    let only = Filter { processes: vec!["sample".into()], ..Filter::default() };
+    assert_has(&report(&profile, &only, Format::Summary), "uses 80% of a CPU");
+}

@@ -79,6 +79,8 @@ fn causes_are_followed_across_processes_to_their_root() {
 1. 4 worker processes spend 100% of their time in consume, waiting for a pipe
    - 100% from thread 31 of process 3 (producer), in append, waiting for file lock 0xa0
      - 100% from backup (pid 4), in pack, on a CPU
+
+2. backup (pid 4) uses 100% of a CPU
 ";
     assert_has(&summary(&scene.finish(100)), expected);
 }
@@ -254,4 +256,19 @@ proptest! {
             prop_assert_eq!(running.map(|cause| cause["ns"].as_u64().unwrap()).sum::<u64>(), expected as u64 * ROUND_NS);
         }
     }
+}
+
+#[test]
+fn time_that_is_spread_thin_is_told_by_the_function_above_it() {
+    let mut scene = Scene::new();
+    let [waiter, holder] = [1, 2].map(|pid| scene.thread(pid, "app", pid, ""));
+    let stack = scene.stack(&["ask"], &[]);
+    scene.wait(waiter, stack, 0..100, &behind("fcntl", Resource::FileLock, 2, None));
+    for step in 0..10 {
+        let stack = scene.stack(&["main", "serve", "render", &format!("step{step}")], &[]);
+        scene.run(holder, stack, step * 10..step * 10 + 10, CpuMode::User);
+    }
+    let summary = summary(&scene.finish(100));
+    assert_has(&summary, "   - 70% from app (pid 2), elsewhere, most of it under render\n\n");
+    assert_has(&summary, "of a CPU\n   - 100% under render\n   - 10% in step0 < render < serve\n");
 }

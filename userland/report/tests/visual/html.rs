@@ -2,7 +2,7 @@ use crate::{
     browser::{Browser, announce, with_page},
     scenes::{self, ROUND_NS, Scene, report, sleep},
 };
-use sample_profile::{CpuMode, Profile, Wait, WaitState};
+use sample_profile::{CpuMode, Gap, Profile, Wait, WaitState};
 use sample_report::{Filter, Format, Selection, States};
 use serde_json::json;
 
@@ -356,6 +356,26 @@ fn a_lock_without_a_known_owner_is_drawn_as_blocked() {
     with_report(&scene.finish(4), |page| {
         let states = page.eval("EVENTS.activity.map((activity) => ACTIVITIES[activity].state)");
         assert_eq!(states, json!(["blocked", "sleeping", "blocked", "sleeping"]));
+    });
+}
+
+#[test]
+fn a_gap_in_a_store_is_marked_on_the_timeline() {
+    let mut profile = scenes::server();
+    let gap = Gap {
+        at_ns: 3_000_000_000,
+        from_unix_ns: 0,
+        to_unix_ns: 90_000_000_000,
+        is_clock_change: false,
+    };
+    profile.gaps.push(gap);
+    with_report(&profile, |page| {
+        assert_eq!(page.eval("RECORDING.gaps[0].text"), "gap of 1 min 30 s");
+        let [before, at, after] = ["2.9", "3", "3.9"].map(|seconds| {
+            let pen = "byId('overview').getContext('2d')";
+            page.eval(&format!("{pen}.getImageData(Math.round(timeline.xOf({seconds}e9)), OVERVIEW_HEIGHT - 8, 1, 1).data.join()"))
+        });
+        assert!(before == after && at != before, "{before} {at} {after}");
     });
 }
 

@@ -13,7 +13,7 @@
  * @property {number[]} stack Names, innermost first.
  *
  * @typedef {object} Finding
- * @property {"deadlock" | "chain" | "long-wait" | "waiting" | "cpu-queue" | "running" | "routine"} kind
+ * @property {"deadlock" | "chain" | "long-wait" | "waiting" | "spinning" | "serial" | "cpu-queue" | "running" | "routine"} kind
  * @property {boolean} isRanked Whether the summary has it.
  * @property {string} title
  * @property {{depth: number, text: string}[]} details
@@ -26,6 +26,7 @@
  * @property {string[]} idle
  * @property {string[]} notices
  * @property {{start: number, end: number, round: number, sample: number, achieved: number}} ns
+ * @property {{at: number, text: string}[]} gaps Where a store has time left out.
  * @property {number[]} cpus
  * @property {string[]} images
  * @property {{text: string[], space: ("user" | "kernel" | "other")[], image: number[], line: Record<number, string>}} names

@@ -262,6 +262,11 @@ class Timeline {
       pen.fillRect(Math.round(this.xOf(tick)), 2, 1, AXIS_HEIGHT - 2);
       pen.fillText(moment(tick, step), this.xOf(tick) + 5, 7);
     }
+    pen.fillStyle = theme("text");
+    for (const { at, text } of RECORDING.gaps.filter(({ at }) => at >= from && at <= to)) {
+      pen.fillRect(Math.round(this.xOf(at)) - 1, AXIS_HEIGHT, 2, height);
+      pen.fillText(text, this.xOf(at) + 5, AXIS_HEIGHT + 8);
+    }
   }
 
   drawLanes() {
