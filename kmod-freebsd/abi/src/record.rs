@@ -115,8 +115,8 @@ open_enum! {
         FILE_LOCK = 10,
         /// A device.
         IO = 11,
-        /// An NFS server. The details are the kernel's `struct nfsmount` or 0, and the seconds
-        /// since the time that the request keeps for its "not responding" message.
+        /// An NFS server. The details are the kernel's `struct nfsmount` or 0, the seconds since
+        /// the time that the request keeps for its "not responding" message, and 1 if it has said that.
         NFS = 12,
         /// A pthread rwlock. Its writer's id comes from the program's memory.
         PTHREAD_RWLOCK = 13,

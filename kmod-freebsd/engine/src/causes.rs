@@ -57,6 +57,7 @@ fn io(kernel: &impl Kernel, parked: &ParkedView) -> Option<Option<Subject>> {
     let on_device = |name| Subject { device: Some(name), ..Subject::default() };
     Some(match until_nul(&parked.wait.message) {
         b"biord" | b"biowr" | b"rawrd" | b"vnread" | b"vnsrd" => of_buffer(kernel, channel),
+        b"getbuf" | b"bwrbg" => of_buffer(kernel, channel.wrapping_sub(at.b_xflags)),
         b"bo_wwait" => {
             of_vnode(kernel, channel.wrapping_sub(at.bo_numoutput).wrapping_sub(at.v_bufobj))
         }
@@ -66,7 +67,8 @@ fn io(kernel: &impl Kernel, parked: &ParkedView) -> Option<Option<Subject>> {
         b"gread" | b"gwrite" | b"gflush" | b"gdelete" => pointer(kernel, channel, at.bio_to)
             .and_then(|provider| pointer(kernel, provider, 0))
             .map(on_device),
-        b"wdrain" | b"flswai" | b"swread" | b"swwrt" => None,
+        b"wdrain" | b"flswai" | b"swread" | b"swwrt" | b"jwait" | b"jblocks" | b"pwrwait"
+        | b"ptrwait" => None,
         _ => return None,
     })
 }
@@ -178,9 +180,9 @@ fn nfs(kernel: &impl Kernel, parked: &mut ParkedView) -> Option<Subject> {
     if !is_shared || request.is_some() {
         parked.wait.resource = Resource::NFS;
     }
-    let NfsRequest { client, mount, stamp } = request?;
+    let NfsRequest { client, mount, stamp, has_complained } = request?;
     let since = i64::from(((kernel.now() / NANOSECONDS) as i32).wrapping_sub(stamp));
-    parked.wait.detail = [client, since.max(0) as u64, 0];
+    parked.wait.detail = [client, since.max(0) as u64, has_complained.into()];
     Some(Subject {
         mount: Some(mount.wrapping_add(kernel.offsets().f_mntonname)),
         ..Subject::default()
@@ -192,6 +194,7 @@ struct NfsRequest {
     client: u64,
     mount: u64,
     stamp: i32,
+    has_complained: bool,
 }
 
 /// Nothing that such a thread sleeps on leads to its mount. But a request keeps a
@@ -217,7 +220,14 @@ fn nfs_request(kernel: &impl Kernel, parked: &ParkedView) -> Option<NfsRequest> 
         match found {
             Some(other) if other.client != client => return None,
             Some(other) if other.stamp >= times as i32 => {}
-            _ => found = Some(NfsRequest { client, mount, stamp: times as i32 }),
+            _ => {
+                found = Some(NfsRequest {
+                    client,
+                    mount,
+                    stamp: times as i32,
+                    has_complained: times >> 32 != 0,
+                })
+            }
         }
     }
     found

@@ -25,7 +25,7 @@ macro_rules! offsets {
 
 offsets! {
     p_pid lo_name pipe_size pipe_peer
-    v_type v_mount v_rdev v_lockf v_bufobj bo_numoutput b_lock b_bufobj bio_dev bio_to
+    v_type v_mount v_rdev v_lockf v_bufobj bo_numoutput b_lock b_xflags b_bufobj bio_dev bio_to
     si_name si_mountpt f_mntonname mnt_data nmcom_mountp
     ls_active lf_link lf_type lf_start lf_end lf_owner lf_vnode lo_flags lo_id lo_pid
     kq_knlist kq_knlistsize kn_link kn_kq kn_status event_filter

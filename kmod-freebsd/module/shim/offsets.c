@@ -60,7 +60,7 @@ const struct sk_offsets sk_offsets = {
 	.pipe_size = sizeof(struct pipe), MEMBER(pipe, pipe_peer),
 	MEMBER(vnode, v_type), MEMBER(vnode, v_mount), MEMBER(vnode, v_rdev),
 	MEMBER(vnode, v_lockf), MEMBER(vnode, v_bufobj), MEMBER(bufobj, bo_numoutput),
-	MEMBER(buf, b_lock), MEMBER(buf, b_bufobj),
+	MEMBER(buf, b_lock), MEMBER(buf, b_xflags), MEMBER(buf, b_bufobj),
 	MEMBER(bio, bio_dev), MEMBER(bio, bio_to),
 	MEMBER(cdev, si_name), MEMBER(cdev, si_mountpt),
 	.f_mntonname = offsetof(struct mount, mnt_stat.f_mntonname),

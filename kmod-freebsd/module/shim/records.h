@@ -150,7 +150,7 @@ struct sk_thread_fields {
 struct sk_offsets {
 	uint64_t p_pid, lo_name, pipe_size, pipe_peer;
 	uint64_t v_type, v_mount, v_rdev, v_lockf, v_bufobj, bo_numoutput;
-	uint64_t b_lock, b_bufobj, bio_dev, bio_to;
+	uint64_t b_lock, b_xflags, b_bufobj, bio_dev, bio_to;
 	uint64_t si_name, si_mountpt, f_mntonname, mnt_data, nmcom_mountp;
 	uint64_t ls_active, lf_link, lf_type, lf_start, lf_end, lf_owner, lf_vnode;
 	uint64_t lo_flags, lo_id, lo_pid;

@@ -62,6 +62,8 @@ impl<'sets> Image<'sets> {
     pub fn add_sample(&mut self, profile: Profile) -> Result<()> {
         self.modules()?.driver()?.install(self.root())?;
         self.at_start_up("load_strictly sample_driver");
+        self.at_start_up("read_ahead /usr/local/bin/sample /boot/kernel/kernel /lib/libc.so.7");
+        self.at_start_up("read_ahead /usr/lib/debug/lib/libc.so.7.debug");
         self.add_program(&self.cross.cli(profile)?)
     }
 

@@ -67,13 +67,15 @@ fn is_retry(last: &abi::Waiting, next: &abi::Waiting) -> bool {
 }
 
 /// When an NFS request had begun at the latest. It notes, in whole seconds, a time from which
-/// its first "not responding" is due.
+/// its first "not responding" is due, and then the time of each.
 fn request_began(lookups: &mut dyn Lookups, waiting: &abi::Waiting) -> Option<i64> {
-    let [client, since_stamp, _] = Some(waiting.wait.detail).filter(|detail| detail[0] != 0)?;
+    let [client, since_stamp, has_complained] =
+        Some(waiting.wait.detail).filter(|it| it[0] != 0)?;
     let kernel = Peek::new(lookups, NFS_CLIENT);
     let delay = |member| kernel.value::<i32>(client, member).map(i64::from);
-    let lead = delay("nfsmount.nm_tprintf_delay")? - delay("nfsmount.nm_tprintf_initial_delay")?;
-    let seconds = i64::try_from(since_stamp).ok()?.checked_sub(lead + 1)?;
+    let first_after = delay("nfsmount.nm_tprintf_initial_delay")?;
+    let lead = if has_complained != 0 { 0 } else { delay("nfsmount.nm_tprintf_delay")? };
+    let seconds = i64::try_from(since_stamp).ok()?.checked_add(first_after - lead - 1)?;
     (waiting.thread.time as i64).checked_sub(seconds.checked_mul(SECOND)?)
 }
 

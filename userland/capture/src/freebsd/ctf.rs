@@ -1,10 +1,10 @@
 //! Where members lie in the kernel's structures, from the CTF that the kernel and its modules
 //! carry. No header has ZFS's structures, and they change from one release to the next.
 
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ReadCache};
 use rustc_hash::FxHashMap;
 use sample_abi::until_nul;
-use std::io::Read;
+use std::{fs::File, io::Read};
 use zerocopy::FromBytes;
 
 const MAGIC: u16 = 0xcff1;
@@ -28,7 +28,9 @@ struct Header {
 }
 
 /// The offset in bytes of each `structure.member` of the `wanted` structures in an ELF file.
-pub fn members_in_file(elf: &[u8], wanted: &[&str]) -> Option<Vec<(String, u64)>> {
+pub fn members_in_file(elf: File, wanted: &[&str]) -> Option<Vec<(String, u64)>> {
+    // The section is a small part of a kernel, and the disk may be slow.
+    let elf = &ReadCache::new(elf);
     members(object::File::parse(elf).ok()?.section_by_name(".SUNW_ctf")?.data().ok()?, wanted)
 }
 

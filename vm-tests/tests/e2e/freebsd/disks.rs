@@ -1,15 +1,16 @@
 //! Waits for a disk under UFS, and for a file server.
 
 use super::{
+    sampled,
     storage::{Disk, FileServer, Mount, exec, sh},
     wait_for_function, wait_for_message,
 };
-use sample_vm_tests::{Case, Program, json::Wait, measured};
+use sample_vm_tests::{Case, Program, Stacks, json::Wait, measured};
 use std::time::{Duration, Instant};
 
 #[track_caller]
-fn assert_waits_for_io(case: &Case, program: &Program, test: impl Fn(&Wait) -> bool) {
-    case.stacks_of(program, 50).assert_share(90, "I/O, and where", |stack| {
+fn assert_waits_for_io(stacks: &Stacks, program: &Program, test: impl Fn(&Wait) -> bool) {
+    stacks.only(|stack| stack.pid == program.id()).assert_share(90, "I/O, and where", |stack| {
         let is_io = |wait: &&Wait| wait.blocker.as_ref().is_some_and(|it| it.resource == "io");
         stack.wait.as_ref().filter(is_io).is_some_and(&test)
     });
@@ -24,15 +25,17 @@ fn a_wait_for_a_slow_disk_names_its_mount_or_its_device() {
     sh(&format!("ls -l {folder}; echo text >{folder}/warm"));
     let (reader, writer, raw);
     let _slow = disk.configure("-d 20000 -q 100 -x 100");
-    reader = exec(&format!("cat {folder}/cold"));
+    reader = exec(&format!("dd if={folder}/cold of=/dev/null"));
     writer = exec(&format!("dd if=/dev/zero of={folder}/warm count=1 conv=notrunc,fsync"));
     raw = exec(&format!("dd if=/dev/{device} of=/dev/null count=1"));
     wait_for_message(&case, &reader, "biord");
-    assert_waits_for_io(&case, &reader, |wait| wait.mount.as_ref() == Some(folder));
     wait_for_function(&case, &writer.pid(), "ffs_syncvnode");
-    assert_waits_for_io(&case, &writer, |wait| wait.mount.as_ref() == Some(folder));
     wait_for_message(&case, &raw, "physrd");
-    assert_waits_for_io(&case, &raw, |wait| wait.device.as_ref() == Some(device));
+    let stacks = sampled(&case, &[&reader, &writer, &raw], 50);
+    for program in [&reader, &writer] {
+        assert_waits_for_io(&stacks, program, |wait| wait.mount.as_ref() == Some(folder));
+    }
+    assert_waits_for_io(&stacks, &raw, |wait| wait.device.as_ref() == Some(device));
 }
 
 #[test]
@@ -55,7 +58,7 @@ fn a_wait_for_a_dead_file_server_has_its_mount_and_its_whole_age() {
     let age = Duration::from_nanos(waits.iter().filter_map(|wait| wait.age_ns).max().unwrap());
     measured(&format!("an age of {age:.1?}, after {before_run:.1?} and a run of 3 s"));
     assert!(age >= before_run && age <= hung.elapsed() + Duration::from_secs(5), "{stacks}");
-    assert_waits_for_io(&case, &reader, |wait| wait.mount.as_ref() == Some(&mount.folder));
+    assert_waits_for_io(&stacks, &reader, |wait| wait.mount.as_ref() == Some(&mount.folder));
 }
 
 #[test]

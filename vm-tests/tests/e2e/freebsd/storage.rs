@@ -82,7 +82,7 @@ impl Mount {
     }
 }
 
-/// An NFS server on the guest's own loopback address, for a file system in memory.
+/// An NFS server on the guest's own loopback address, which is its only one, for a file system in memory.
 pub struct FileServer {
     _daemons: Undo,
     pub exported: Mount,
@@ -95,20 +95,24 @@ impl FileServer {
         let exported = Mount::new(case, "exported", "-t tmpfs none");
         let (exports, stop) = (case.path("exports"), Self::STOP_SERVING);
         std::fs::write(&exports, format!("{} -maproot=0 127.0.0.1\n", exported.folder)).unwrap();
-        let daemons = Undo(format!("{stop}; pkill -x mountd rpcbind"));
-        sh(&format!("exec >&- 2>&-; rpcbind -h 127.0.0.1; mountd -h 127.0.0.1 {exports}"));
+        let daemons = Undo(format!("{stop}; pkill -KILL -x mountd rpcbind"));
+        sh(&format!("exec >/dev/null 2>&1; rpcbind; mountd {exports}"));
         let server = Self { _daemons: daemons, exported };
         drop(Self::revival());
         server
     }
 
     fn revival() -> Undo {
-        Undo("nfsd -t -n 2 -h 127.0.0.1 >/dev/null 2>&1".into())
+        // It cannot start until the last one has left the kernel, and does not say so.
+        Undo("until [ $(pgrep -x nfsd | wc -l) = 2 ]; do nfsd -t -n 2 >/dev/null 2>&1; sleep 2; done".into())
     }
 
     /// What mount(8) takes before the folder.
     pub fn source(&self, options: &str) -> String {
-        format!("-t nfs -o nfsv3,tcp,nolockd,{options} 127.0.0.1:{}", self.exported.folder)
+        format!(
+            "-t nfs -o nfsv3,tcp,nolockd,retrycnt=2,{options} 127.0.0.1:{}",
+            self.exported.folder
+        )
     }
 
     /// Ends the server, until the result is dropped.

@@ -120,26 +120,18 @@ fn a_suspended_pool_is_named_as_the_cause() {
 fn a_lock_of_the_pool_names_its_writer() {
     let case = Case::alone();
     let pool = Pool::new(&case, "tank");
-    // Its snapshot must read from the disk, which it does under the pool's lock on its datasets.
-    let disk = &pool.disk.name;
-    sh(&format!("zfs create tank/cold; dd if=/dev/zero of={}/cold/file count=999", pool.folder));
-    sh("zfs snapshot tank/cold@old; zfs set primarycache=none tank/cold; zfs umount tank/cold");
-    sh(&format!("zpool export tank; zpool import -N -o cachefile=none -d /dev/{disk} tank"));
-    let (destroy, list);
-    let _slow = pool.disk.configure("-d 3000 -q 100");
-    destroy = exec("zfs destroy tank/cold@old");
-    list = exec("sh -c 'while :; do zfs list tank; done'");
-    let is_lock = |wait: &Wait| wait.blocker.as_ref().is_some_and(|it| it.resource == "zfs-lock");
-    let run = case.start_run(&["record", "-o", &case.path("run")]);
-    destroy.finish().succeeds();
-    run.signal(libc::SIGINT);
-    let recording = sample_vm_tests::Recording { path: case.path("run"), output: run.finish() };
-    drop(list);
-    let stacks = recording.stacks();
+    // The sync thread runs such a program under the pool's lock on its datasets.
+    std::fs::write(case.path("loop.lua"), "while true do end").unwrap();
+    let (list, program);
+    program = exec(&format!("zfs program -t 100000000 tank {}", case.path("loop.lua")));
+    wait_for_function(&case, &sh("pgrep -Sx zfskern"), "zcp_eval_sync");
+    list = exec("zfs list tank");
+    wait_for_function(&case, &list.pid(), "rrw_enter_read");
+    let stacks = case.record(&["-n", "50", "-p", &list.pid(), "zfskern"]).stacks();
+    drop(program);
     let (_, tid) = syncing(&stacks);
-    let waiters = stacks.only(|stack| stack.wait.as_ref().is_some_and(is_lock));
-    let waiters = waiters.only(|stack| stack.process == "zfs");
-    assert_waits(&waiters, "zfs-lock", &pool, |wait| owner(wait) == tid);
+    assert!(tid.is_some());
+    assert_waits(&of(&stacks, &list), "zfs-lock", &pool, |wait| owner(wait) == tid);
 }
 
 #[test]

@@ -14,9 +14,9 @@ fn in_worker(request: &[u8]) -> Vec<u8> {
     let request = String::from_utf8_lossy(request);
     let mut lines = request.lines().map(|line| Vec::from_iter(line.split_whitespace()));
     let [module, structures, variables] = [(); 3].map(|()| lines.next().unwrap_or_default());
-    let file = system::file_with(&module.concat()).and_then(|path| std::fs::read(path).ok());
+    let file = system::file_with(&module.concat()).and_then(|path| std::fs::File::open(path).ok());
     let mut found =
-        file.and_then(|file| ctf::members_in_file(&file, &structures)).unwrap_or_default();
+        file.and_then(|file| ctf::members_in_file(file, &structures)).unwrap_or_default();
     let address = |&name: &&str| Some((name.to_owned(), system::kernel_symbol(name)?));
     found.extend(variables.iter().filter_map(address));
     found.iter().map(|(name, place)| format!("{name} {place}\n")).collect::<String>().into()
