@@ -46,7 +46,7 @@ static __noinline void
 hold_asleep(void)
 {
 	atomic_add_int(&holders, 1);
-	while (tsleep(&holders, PCATCH, "holding", 0) == 0)
+	while (tsleep(&holders, PCATCH | PNOLOCK, "holding", 0) == 0)
 		;
 	atomic_subtract_int(&holders, 1);
 }

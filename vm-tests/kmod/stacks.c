@@ -10,7 +10,7 @@ static __noinline __section("sample_test_text") int
 park_in_other_section(void)
 {
 	static int channel;
-	int error = tsleep(&channel, PCATCH, "parked", 0); /* line: park_in_other_section */
+	int error = tsleep(&channel, PCATCH | PNOLOCK, "parked", 0); /* line: park_in_other_section */
 
 	NO_TAIL_CALL();
 	return (error == 0 ? 0 : EINTR);

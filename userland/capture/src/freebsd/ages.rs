@@ -13,8 +13,9 @@ const SECOND: i64 = 1_000_000_000;
 const TICK_NS: i64 = SECOND / 100;
 /// A thread that used more than this part of the time between two sleeps did some work.
 const WORKING_PART: i64 = 4;
+/// The lock manager is built with an older structure of the same name.
 const NFS_CLIENT: KernelPart =
-    KernelPart { module: "nfscl.ko", structures: &["nfsmount"], variables: &[] };
+    KernelPart { module: "nfscl.ko", structures: &["nfsmount.nm_minorvers"], variables: &[] };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Age {

@@ -28,6 +28,7 @@ struct Header {
 }
 
 /// The offset in bytes of each `structure.member` of the `wanted` structures in an ELF file.
+/// Where several have one name, `structure.member` asks for the one with that member.
 pub fn members_in_file(elf: File, wanted: &[&str]) -> Option<Vec<(String, u64)>> {
     // The section is a small part of a kernel, and the disk may be slow.
     let elf = &ReadCache::new(elf);
@@ -54,9 +55,18 @@ fn members(section: &[u8], wanted: &[&str]) -> Option<Vec<(String, u64)>> {
         types = rest;
         let is_structure = kind == 6 && size < LARGE_STRUCTURE;
         let structure = is_structure.then(|| name(name_at)).flatten();
-        let Some(structure) = structure.filter(|name| wanted.contains(name)) else { continue };
-        for member in tail.chunks(12) {
-            let [name_at, _, bits] = <[u32; 3]>::read_from_bytes(member).ok()?;
+        let Some(structure) = structure else { continue };
+        let members = tail.chunks(12).filter_map(|it| <[u32; 3]>::read_from_bytes(it).ok());
+        let is_wanted = |wanted: &&str| match wanted.split_once('.') {
+            Some((tag, with)) => {
+                tag == structure && members.clone().any(|it| name(it[0]) == Some(with))
+            }
+            None => *wanted == structure,
+        };
+        if !wanted.iter().any(is_wanted) {
+            continue;
+        }
+        for [name_at, _, bits] in members {
             let offset = Some(u64::from(bits / 8));
             let key = format!("{structure}.{}", name(name_at).unwrap_or_default());
             found.entry(key).or_insert(offset).take_if(|known| Some(*known) != offset);
@@ -107,6 +117,14 @@ mod tests {
         let spa = [1, 6 << 26 | 2, 24, 5, 1, 0, 7, 1, 128];
         let found = sorted(&[&integer[..], &function, &zio, &spa].concat());
         assert_eq!(found, Some(vec![("spa.a".into(), 0), ("spa.b".into(), 16)]));
+    }
+
+    #[test]
+    fn a_member_tells_two_structures_of_one_name_apart() {
+        let (one, other) =
+            ([1, 6 << 26 | 1, 24, 5, 1, 0], [1, 6 << 26 | 2, 24, 5, 1, 64, 7, 1, 128]);
+        let found = members(&section(&[&one[..], &other].concat()), &["spa.b"]).unwrap();
+        assert!(found.contains(&("spa.a".into(), 8)), "{found:?}");
     }
 
     #[test]

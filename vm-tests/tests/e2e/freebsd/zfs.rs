@@ -123,8 +123,8 @@ fn a_lock_of_the_pool_names_its_writer() {
     // The sync thread runs such a program under the pool's lock on its datasets.
     std::fs::write(case.path("loop.lua"), "while true do end").unwrap();
     let (list, program);
-    program = exec(&format!("zfs program -t 100000000 tank {}", case.path("loop.lua")));
-    wait_for_function(&case, &sh("pgrep -Sx zfskern"), "zcp_eval_sync");
+    program = exec(&format!("zfs program -t 30000000 tank {}", case.path("loop.lua")));
+    wait_for_function(&case, &sh("pgrep -Sx zfskern"), "luaV_execute");
     list = exec("zfs list tank");
     wait_for_function(&case, &list.pid(), "rrw_enter_read");
     let stacks = case.record(&["-n", "50", "-p", &list.pid(), "zfskern"]).stacks();
