@@ -20,6 +20,8 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 const MAX_DEPTH: usize = 8;
 /// The most fellow waiters that a lock is traced back through, to the thread that held it.
 const MAX_HANDOVERS: usize = 32;
+/// The causes of more threads than this are not sought, if none of them is at work.
+const CROWD: usize = 32;
 /// A cause is followed further if it has one part in this many of the time that is explained.
 const FOLLOWED: u64 = 20;
 /// The most samples and waits looked at in all. Past it, causes stay unknown.
@@ -235,6 +237,10 @@ impl<'a, 'p> Tracer<'a, 'p> {
         // Those at work take the time first, and the others what they leave.
         sightings.sort_by_key(|seen| Reverse(seen.effort));
         let unsampled = suspects.iter().find(|suspect| history.candidates(suspect).is_empty());
+        let may_lead_on = |span: &Span| {
+            let wait = &history.selection.profile.waits[span.wait];
+            span.waker.is_some() || wait.blocker.is_some() || !wait.descriptors.is_empty()
+        };
         for tier in sightings.chunk_by(|a, b| a.effort == b.effort) {
             if left <= 0.0 || (unsampled.is_some() && tier[0].effort < Effort::AtWork) {
                 break;
@@ -242,10 +248,14 @@ impl<'a, 'p> Tracer<'a, 'p> {
             let seen: f64 = tier.iter().map(|seen| seen.part.ns as f64).sum();
             let weight = weight * (left / seen).min(1.0);
             left -= seen;
+            // Keeping a crowd's waits for each demand would take their product in memory.
+            let threads = tier.chunk_by(|a, b| a.part.thread == b.part.thread).count();
+            let is_followed = tier[0].effort == Effort::AtWork || threads <= CROWD;
             for Sighting { part, span, .. } in tier {
                 let key = (relation, part.thread, part.stack, part.activity);
                 let (ns, demands) = to.seen.entry(key).or_default();
                 *ns += part.ns as f64 * weight;
+                let span = span.filter(|span| is_followed && may_lead_on(span));
                 demands.extend(span.map(|span| Demand::of(&span, weight)));
             }
         }

@@ -1,6 +1,7 @@
 //! Threads, waits and places in code, as every format words them. All of it is safe to print.
 
 use crate::words::{base_name, plural, printable, process_name};
+use rustc_hash::FxHashMap;
 use sample_analysis::{
     Activity, Expected, FunctionId, Site, Sites, awaited, expected, file_of, is_io, is_poll,
     is_uninterruptible,
@@ -23,17 +24,27 @@ pub fn process(process: &Process) -> String {
     format!("{} (pid {}{})", process_name(process), process.pid, jail.unwrap_or_default())
 }
 
-/// `/usr/sbin/nginx, started by init (pid 1)`, or as much of that as is known.
-pub fn descent(profile: &Profile, child: &Process) -> Option<String> {
-    let is_parent =
-        |other: &&Process| other.pid == child.parent && other.start_ns <= child.start_ns;
-    let parent = match profile.processes.rows().iter().rfind(is_parent) {
-        _ if child.parent == 0 => None,
-        Some(parent) => Some(format!("started by {}", process(parent))),
-        None => Some(format!("started by pid {}", child.parent)),
-    };
-    let command = child.command.as_deref().map(|command| printable(command).into_owned());
-    [command, parent].into_iter().flatten().reduce(|command, parent| format!("{command}, {parent}"))
+/// Tells where each process came from.
+pub(crate) struct Descents<'p>(FxHashMap<u32, Vec<&'p Process>>);
+
+impl<'p> Descents<'p> {
+    pub fn new(profile: &'p Profile) -> Self {
+        let mut by_pid = FxHashMap::<_, Vec<_>>::default();
+        profile.processes.rows().iter().for_each(|it| by_pid.entry(it.pid).or_default().push(it));
+        Self(by_pid)
+    }
+
+    /// `/usr/sbin/nginx, started by init (pid 1)`, or as much of that as is known.
+    pub fn of(&self, child: &Process) -> Option<String> {
+        let mut candidates = self.0.get(&child.parent).into_iter().flatten();
+        let parent = match candidates.rfind(|other| other.start_ns <= child.start_ns) {
+            _ if child.parent == 0 => None,
+            Some(parent) => Some(format!("started by {}", process(parent))),
+            None => Some(format!("started by pid {}", child.parent)),
+        };
+        let command = child.command.as_deref().map(|command| printable(command).into_owned());
+        [command, parent].into_iter().flatten().reduce(|all, parent| format!("{all}, {parent}"))
+    }
 }
 
 /// `thread 100131 "worker" of process 812 (server)`, and its jail.

@@ -227,8 +227,8 @@ impl Teller<'_> {
             details.push(Detail::new(0, text));
         }
         // Time that is spread thin is told by what it is all for.
-        if let Some((trunk, ns)) =
-            self.sites.trunk(&load.parts).filter(|_| functions[0].1 <= load.ns / 2)
+        if functions[0].1 <= load.ns / 2
+            && let Some((trunk, ns)) = self.sites.trunk(&load.parts)
         {
             let text =
                 format!("{} under {}", share(ns, load.ns), phrases::function(&self.sites, trunk));

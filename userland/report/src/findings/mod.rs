@@ -96,7 +96,7 @@ impl<'a> Teller<'a> {
             vec![format!("Sampled {what} for {}.", words::duration(selection.duration_ns()))];
         let descent = eldest.filter(|_| !profile.run.whole_system || count == 1);
         let descent = descent.and_then(|(.., process)| {
-            process.command.as_ref().and(phrases::descent(profile, process))
+            process.command.as_ref().and(phrases::Descents::new(profile).of(process))
         });
         lines.extend(descent.map(|descent| format!("Command: {descent}.")));
         let Spent { running, runnable, waiting, ours } = *spent;

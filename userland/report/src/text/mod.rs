@@ -9,12 +9,13 @@ mod tree;
 
 use crate::{
     findings::Teller,
-    phrases, summary,
+    phrases::{self, Descents},
+    summary,
     words::{self, printable},
 };
 use rustc_hash::FxHashMap;
 use sample_analysis::{Activity, Age, Entry, Functions, Selection, by_thread, total};
-use sample_profile::{Process, Profile, Wait, WaitId, WaitState};
+use sample_profile::{Process, Wait, WaitId, WaitState};
 use std::{
     cmp::Reverse,
     io::{self, Write},
@@ -76,8 +77,9 @@ pub(crate) fn write(
         return write_one_tree(selection, &functions, options, out);
     }
     let mut trees = Trees::new(selection.profile, &functions, options);
+    let descents = Descents::new(selection.profile);
     for (process, entries) in selection.processes() {
-        write_process_heading(selection.profile, process, total(entries), out)?;
+        write_process_heading(&descents, process, total(entries), out)?;
         for threads in group_threads(entries, options.merge_threads.then_some(&trees)) {
             let entries = threads.concat();
             write_thread_heading(selection, &threads, out)?;
@@ -110,7 +112,7 @@ fn write_one_tree(
 }
 
 fn write_process_heading(
-    profile: &Profile,
+    descents: &Descents<'_>,
     process: &Process,
     count: u64,
     out: &mut dyn Write,
@@ -124,7 +126,7 @@ fn write_process_heading(
         words::process_name(process)
     )?;
     writeln!(out, "{count} samples")?;
-    if let Some(descent) = phrases::descent(profile, process) {
+    if let Some(descent) = descents.of(process) {
         writeln!(out, "Command: {descent}")?;
     }
     match &process.jail {
