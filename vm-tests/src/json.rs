@@ -18,6 +18,8 @@ pub struct Report {
     pub sweep: Sweep,
     pub deadlocks: Vec<Deadlock>,
     pub findings: Vec<Finding>,
+    pub findings: Vec<Finding>,
+    pub waits: Vec<WaitGroup>,
     pub frames: Vec<Frame>,
     pub processes: Vec<Process>,
     /// The fields that are not named here.
@@ -60,6 +62,43 @@ pub struct Finding {
     pub text: String,
 }
 
+#[derive(Debug, Deserialize)]
+pub struct Finding {
+    pub kind: String,
+    pub text: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct WaitGroup {
+    pub function: Option<String>,
+    pub waiting_ns: u64,
+    pub idle: bool,
+    pub object: Option<Object>,
+    pub causes: Vec<Cause>,
+    pub roots: Vec<Root>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Object {
+    pub kind: String,
+    pub name: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Cause {
+    pub relation: String,
+    pub pid: u32,
+    pub tid: Option<u32>,
+    pub ns: u64,
+    pub stack: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Root {
+    pub kind: String,
+    pub ns: u64,
+}
+
 /// A thread, or a whole process.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 pub struct Party {
@@ -93,6 +132,8 @@ pub struct Process {
     pub pid: u32,
     pub name: String,
     pub path: Option<String>,
+    pub command: Option<String>,
+    pub parent: u32,
     pub jail: Option<Jail>,
     pub count: u64,
     pub threads: Vec<Thread>,

@@ -92,7 +92,8 @@ pub fn command_line(words: &[u8], with_arguments: bool) -> Option<String> {
     let kept =
         words.filter(|word| !word.is_empty()).take(if with_arguments { usize::MAX } else { 1 });
     let line = Vec::from_iter(kept).join(&b' ');
-    (!line.is_empty()).then(|| String::from_utf8_lossy(&line).into_owned())
+    let line = line.strip_suffix(b":").unwrap_or(&line);
+    (!line.is_empty()).then(|| String::from_utf8_lossy(line).into_owned())
 }
 
 /// A thread and its stacks at one moment.

@@ -1,6 +1,7 @@
 //! The end-to-end tests. One program holds them all, as a guest is given only one.
 
 mod blockers;
+mod causes;
 mod chain;
 mod command_line;
 mod commands;
@@ -10,6 +11,7 @@ mod endings;
 mod file_systems;
 #[cfg(target_os = "freebsd")]
 mod freebsd;
+mod generated;
 #[cfg(target_os = "linux")]
 mod linux;
 mod mappings;

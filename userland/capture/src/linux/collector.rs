@@ -12,7 +12,7 @@ use super::{
     outbox::Output,
     perf::{Record, Session},
     procfs::{self, Task},
-    tracker::Tracker,
+    tracker::{Tracker, WakeOrder},
 };
 use crate::Error;
 use rustc_hash::FxHashMap;
@@ -242,7 +242,11 @@ impl State {
             let [targets, followed] = [false, true].map(|it| self.tracker.pids(it));
             self.tracker.adopt(&attach::roster(scope, targets, followed));
         }
-        self.tracker.decide_wakes().inspect(|&is_on| session.record_wakes(is_on));
+        match self.tracker.decide_wakes() {
+            Some(WakeOrder::Watch(tids)) => session.watch_wakes(tids),
+            Some(WakeOrder::Rest) => session.rest_wakes(),
+            None => {}
+        }
         while let Some((lead, outcome)) = self.follower.take() {
             match outcome {
                 Outcome::Attached(tasks, events) => {

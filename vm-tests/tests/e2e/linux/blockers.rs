@@ -76,3 +76,14 @@ fn a_mutex_that_changes_hands_while_a_thread_sleeps_gets_its_new_owner() {
         assert!(stacks.count(|stack| owners(stack, "pthread-mutex") == [owner]) > 0, "{stacks}");
     }
 }
+
+#[test]
+fn data_that_looks_like_a_mutex_makes_no_deadlock() {
+    let case = Case::new();
+    let program = case.start(&fixture!("lookalike"), &[]).asleep();
+    let report = case.record(&["-n", "100", "-p", &program.pid()]).json();
+    assert!(report.deadlocks.is_empty());
+    report.stacks().assert_all("no blocker", |it| it.wait.iter().all(|it| it.blocker.is_none()));
+    let names = report.waits.iter().filter_map(|wait| wait.object.as_ref()?.name.as_ref());
+    assert!(names.clone().any(|name| name.contains("lookalike::LEDGERS")), "{names:?}");
+}

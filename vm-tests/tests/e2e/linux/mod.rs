@@ -6,6 +6,8 @@ mod brief;
 mod containers;
 mod hangs;
 mod permissions;
+mod runtimes;
+mod services;
 mod system;
 mod threads;
 

@@ -1,9 +1,9 @@
 //! The perf events that a run opens.
 
 use super::wakes::Tracepoint;
-use crate::linux::procfs;
 use perf_event_open_sys::{bindings as sys, ioctls};
 use std::{
+    ffi::CStr,
     fs::File,
     io::{self, Read},
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
@@ -54,18 +54,6 @@ impl Abilities {
         })
     }
 
-    /// The tracepoint for wake-ups, if it may be used.
-    pub fn tracepoint(self) -> io::Result<Tracepoint> {
-        self.kernel.then_some(()).ok_or(io::ErrorKind::PermissionDenied)?;
-        // Its records have data of the kernel's, which few may see.
-        let is_open = procfs::sysctl("kernel/perf_event_paranoid").is_some_and(|it| it < 0);
-        let status = std::fs::read("/proc/self/status")?;
-        let rights = procfs::field(&status, "CapEff").and_then(procfs::hex);
-        const SYS_ADMIN_OR_PERFMON: u64 = 1 << 21 | 1 << 38;
-        let may = is_open || rights.is_some_and(|rights| rights & SYS_ADMIN_OR_PERFMON != 0);
-        if may { Tracepoint::find() } else { Err(io::ErrorKind::PermissionDenied.into()) }
-    }
-
     /// Whether whole CPUs may be sampled.
     pub fn may_watch(cpu: u32) -> bool {
         open(&mut inert(), -1, cpu as i32).is_ok()
@@ -108,12 +96,13 @@ impl Abilities {
         self.open_for(attr, subject, cpu)
     }
 
-    /// Opens the event that reports wake-ups, if wanted `with_frames` of the waker's kernel stack.
+    /// Opens the event that reports the wake-ups on a CPU that pass `filter`, if wanted
+    /// `with_frames` of the waker's kernel stack. It is not yet enabled.
     pub fn wakes(
         self,
-        subject: Subject,
         cpu: u32,
         point: Tracepoint,
+        filter: &CStr,
         with_frames: bool,
     ) -> io::Result<Event> {
         let mut attr = self.sampling(0, 1);
@@ -121,7 +110,10 @@ impl Abilities {
         attr.sample_type ^= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_RAW);
         attr.sample_regs_user = 0;
         attr.set_exclude_callchain_kernel((!with_frames).into());
-        self.open_for(attr, subject, cpu)
+        let event = open(&mut attr, -1, cpu as i32)?;
+        // SAFETY: this request only reads the string.
+        check(unsafe { ioctls::SET_FILTER(event.as_raw_fd(), filter.as_ptr().cast_mut()) })?;
+        Ok(Event(event.into()))
     }
 
     fn sampling(self, counter: u32, period: u64) -> sys::perf_event_attr {
@@ -187,7 +179,7 @@ impl Event {
         check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_raw_fd()) }).map(drop)
     }
 
-    /// Starts or stops it, and the events that inherit from it.
+    /// Starts or stops it.
     pub fn enable(&self, is_on: bool) -> io::Result<()> {
         let request = if is_on { ioctls::ENABLE } else { ioctls::DISABLE };
         // SAFETY: these requests take a number by value.

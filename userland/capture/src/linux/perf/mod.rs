@@ -14,7 +14,7 @@ pub use refusal::{forbidden, too_few_descriptors};
 
 use super::{host, schedule::Timer};
 use crate::{Config, Error};
-use event::MAX_STACK_BYTES;
+use event::{Event, MAX_STACK_BYTES};
 use record::Stream;
 use ring::Ring;
 use std::{io, os::fd::OwnedFd, sync::Arc};
@@ -36,6 +36,8 @@ pub struct Session {
     pub opener: Opener,
     rings: Vec<CpuRing>,
     events: Events,
+    wakes: Vec<Event>,
+    tells_wakers: bool,
     /// The events of each process that is followed, and the samples that earlier ones dropped.
     followed: Vec<(u32, Events)>,
     dropped_before: Vec<u64>,
@@ -114,7 +116,6 @@ impl Session {
             timers: timers.to_vec(),
             stack_bytes,
             samples_switches,
-            tells_wakers: config.wakers,
             rings: rings.iter().map(|it| (it.cpu, it.stream, it.ring.fd().clone())).collect(),
         };
         let (events, followed, zeros) = (Events::default(), Vec::new(), vec![0; timers.len()]);
@@ -122,6 +123,8 @@ impl Session {
             opener,
             rings,
             events,
+            wakes: Vec::new(),
+            tells_wakers: config.wakers,
             followed,
             dropped: Some(zeros.clone()),
             dropped_before: zeros,
@@ -156,15 +159,28 @@ impl Session {
         gone
     }
 
-    /// Turns the recording of wake-ups on or off.
-    pub fn record_wakes(&self, is_on: bool) {
-        let all = self.followed.iter().map(|(_, events)| events).chain([&self.events]);
-        for (stream, event) in all.flat_map(|events| &events.others) {
-            if matches!(stream, Stream::Wakes(_))
-                && let Err(error) = event.enable(is_on)
-            {
-                log::debug!("cannot switch an event: {error}");
-            }
+    /// Records the wake-ups of these threads from now on, or with `None` of all.
+    pub fn watch_wakes(&mut self, tids: Option<Vec<u32>>) {
+        let filter = wakes::filter(tids);
+        let open = |each: &CpuRing| {
+            let Stream::Wakes(point) = each.stream else { return None };
+            let event = self.opener.abilities.wakes(each.cpu, point, &filter, self.tells_wakers);
+            Some(event.and_then(|event| {
+                event.write_to(each.ring.fd())?;
+                event.enable(true).map(|()| event)
+            }))
+        };
+        // An event's filter cannot be changed. The old ones go last, so that nothing is missed.
+        match self.rings.iter().filter_map(open).collect() {
+            Ok(events) => self.wakes = events,
+            Err(error) => log::debug!("cannot watch wake-ups: {error}"),
+        }
+    }
+
+    /// Stops the recording of wake-ups. To close the events would wait for the whole kernel.
+    pub fn rest_wakes(&self) {
+        if let Err(error) = self.wakes.iter().try_for_each(|event| event.enable(false)) {
+            log::debug!("cannot stop an event: {error}");
         }
     }
 
@@ -228,7 +244,10 @@ fn wake_rings(abilities: Abilities, cpus: &[u32], size: usize) -> Result<Vec<Cpu
     if !host::sees_all_processes() {
         return Err("the kernel gives them by the host's ids; run sample on the host".into());
     }
-    let point = abilities.tracepoint().map_err(|cause| match cause.kind() {
+    if !abilities.kernel || !Abilities::may_watch(cpus[0]) {
+        return Err("that takes root".into());
+    }
+    let point = wakes::Tracepoint::find().map_err(|cause| match cause.kind() {
         io::ErrorKind::PermissionDenied => "that takes root".to_owned(),
         _ => format!("the tracepoint sched_waking cannot be found ({cause}); mount tracefs"),
     })?;

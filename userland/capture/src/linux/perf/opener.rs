@@ -12,16 +12,15 @@ pub struct Opener {
     pub(super) abilities: Abilities,
     pub(super) timers: Vec<Timer>,
     pub(super) stack_bytes: u32,
-    /// Whether a thread that leaves its CPU is sampled, and whether a waker's frames are.
+    /// Whether a thread that leaves its CPU is sampled.
     pub(super) samples_switches: bool,
-    pub(super) tells_wakers: bool,
     pub(super) rings: Vec<(u32, Stream, Arc<OwnedFd>)>,
 }
 
 /// Open events. Dropping them stops them.
 #[derive(Default)]
 pub struct Events {
-    pub(super) others: Vec<(Stream, Event)>,
+    pub(super) others: Vec<Event>,
     /// Each with its id and its timer's index.
     pub(super) timers: Vec<(u64, usize, Event)>,
 }
@@ -42,7 +41,8 @@ impl Opener {
     pub fn descriptors_per_subject(&self) -> usize {
         let events = |&(cpu, stream, _): &(u32, Stream, _)| match stream {
             Stream::Ticks => self.timers.iter().filter(|timer| timer.fires_on(cpu)).count(),
-            _ => 1,
+            Stream::Wakes(_) => 0,
+            Stream::Changes | Stream::Copies => 1,
         };
         self.rings.iter().map(events).sum()
     }
@@ -54,7 +54,7 @@ impl Opener {
             let event = match stream {
                 Stream::Changes => abilities.changes(subject, cpu, self.samples_switches)?,
                 Stream::Copies => abilities.copies(subject, cpu, stack_bytes)?,
-                Stream::Wakes(point) => abilities.wakes(subject, cpu, point, self.tells_wakers)?,
+                Stream::Wakes(_) => continue,
                 Stream::Ticks => {
                     let timers = self.timers.iter().enumerate();
                     for (index, timer) in timers.filter(|(_, timer)| timer.fires_on(cpu)) {
@@ -66,7 +66,7 @@ impl Opener {
                 }
             };
             event.write_to(ring)?;
-            into.others.push((stream, event));
+            into.others.push(event);
         }
         Ok(())
     }

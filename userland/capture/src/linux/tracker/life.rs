@@ -247,6 +247,7 @@ impl Tracker {
         let thread =
             Thread { pid, name, whereabouts, stamp, saved: None, copy: None, booking, ticks };
         self.threads.insert(tid, thread);
+        self.wakes.has_new_threads = true;
         self.active.insert(tid);
         self.program_of(tid).threads += 1;
     }

@@ -17,6 +17,7 @@ mod waiting;
 mod wakes;
 
 pub use follow::Lead;
+pub use wakes::WakeOrder;
 
 use super::{
     inspect::{Answer, Job},

@@ -389,7 +389,7 @@ fn a_storm_of_wake_ups_is_recorded_for_a_twentieth_of_its_time() {
             recorded += 1;
         }
         run.pass(MS / 100);
-        is_on = run.tracker.decide_wakes().unwrap_or(is_on);
+        is_on = run.tracker.decide_wakes().map_or(is_on, |order| !matches!(order, WakeOrder::Rest));
     }
     assert!((15_000..=25_000).contains(&recorded), "{recorded}");
     assert!(run.finish().notices[0].contains("wakers"));

@@ -1,6 +1,6 @@
 //! Wake-ups. One ends a sleep, so that the wait for a CPU after it counts as that.
 
-use super::{SECOND, Tracker, Whereabouts};
+use super::{SECOND, Scope, Tracker, Whereabouts};
 use crate::{
     Waker,
     linux::{
@@ -13,6 +13,8 @@ use crate::{
 const MOST_WAKES: u64 = 50_000;
 const SPELL: u64 = SECOND / 20;
 const REST: u64 = SECOND;
+/// To tell the kernel of new threads takes a new event on each CPU.
+const PAUSE_FOR_EACH_CPU: u64 = SECOND / 200;
 const TOO_MANY: &str = "threads wake each other over 50,000 times a second, so wakers are \
     recorded only for a twentieth of such a time";
 
@@ -23,28 +25,49 @@ pub struct Wakes {
     count: u64,
     since: u64,
     is_resting: bool,
+    /// Whether threads have come since the kernel was told which to watch, and when it may be
+    /// told again.
+    pub has_new_threads: bool,
+    next_telling: u64,
+}
+
+/// What is to be done about the recording of wake-ups.
+pub enum WakeOrder {
+    /// Those of these threads are wanted, or with `None` of all.
+    Watch(Option<Vec<u32>>),
+    Rest,
 }
 
 impl Tracker {
-    /// Decides whether wake-ups are to be recorded from now on. Gives the answer if it is new.
-    pub fn decide_wakes(&mut self) -> Option<bool> {
+    /// Decides which wake-ups are to be recorded from now on. Gives the answer if it is new.
+    pub fn decide_wakes(&mut self) -> Option<WakeOrder> {
         let (elapsed, wakes) = (self.now - self.wakes.since, &mut self.wakes);
-        if elapsed < if wakes.is_resting { REST } else { SPELL } {
+        let watches_all = matches!(self.settings.scope, Scope::System { .. });
+        let mut is_due = wakes.has_new_threads && self.now >= wakes.next_telling;
+        if elapsed >= if wakes.is_resting { REST } else { SPELL } {
+            is_due |= wakes.is_resting;
+            wakes.is_resting = !wakes.is_resting && wakes.count * (SECOND / MOST_WAKES) > elapsed;
+            (wakes.count, wakes.since) = (0, self.now);
+            if wakes.is_resting {
+                if self.settings.tells_wakers {
+                    self.notice(TOO_MANY.into());
+                }
+                return Some(WakeOrder::Rest);
+            }
+        }
+        if !is_due || wakes.is_resting {
             return None;
         }
-        let rests = !wakes.is_resting && wakes.count * (SECOND / MOST_WAKES) > elapsed;
-        (wakes.count, wakes.since) = (0, self.now);
-        let has_changed = std::mem::replace(&mut wakes.is_resting, rests) != rests;
-        if rests && self.settings.tells_wakers {
-            self.notice(TOO_MANY.into());
-        }
-        has_changed.then_some(!rests)
+        let pause = PAUSE_FOR_EACH_CPU * self.settings.cpus.len() as u64;
+        wakes.next_telling = if watches_all { u64::MAX } else { self.now + pause };
+        wakes.has_new_threads = false;
+        Some(WakeOrder::Watch((!watches_all).then(|| self.threads.keys().copied().collect())))
     }
 
     /// `pid` and `tid` are of the thread that was on the CPU.
     pub(super) fn woken(&mut self, pid: u32, tid: u32, wake: &Wake) {
         self.wakes.count += 1;
-        // It comes twice if both threads are watched, and can come before a thread has left.
+        // It can come twice as events are replaced, and before a thread has left its CPU.
         match self.threads.get(&wake.tid).map(|thread| thread.whereabouts) {
             Some(Whereabouts::Off { preempted: false, .. } | Whereabouts::Unsure { .. }) => {}
             _ => return,
