@@ -34,6 +34,10 @@ pub struct Args {
     #[command(flatten)]
     run: run::Options,
 
+    /// With running, leave waiting threads out, and do not pay for them
+    #[arg(long, default_value = "all", value_parser = ["all", "running"])]
+    state: String,
+
     /// Keep only this much of the past, such as 30s, and write it on SIGUSR1 and at the end
     #[arg(long, value_name = "TIME", value_parser = run::seconds)]
     last: Option<Duration>,
@@ -50,7 +54,11 @@ pub struct Args {
     store: store::Options,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
+    args.run.running_only = args.state == "running";
+    if args.run.running_only && (args.stall.is_some() || args.run.wakers) {
+        return Err(usage("--stall and --wakers need waiting threads; leave out --state running"));
+    }
     if args.store.dir.is_some() {
         return store::record(args.store, args.run, args.stall);
     }

@@ -123,7 +123,10 @@ impl NamingThread {
                 self.progress.set(None);
             }
         };
-        thread::Builder::new().name(sample_profile::NAMING_THREAD.into()).spawn(work).map(|_| orders)
+        thread::Builder::new()
+            .name(sample_profile::NAMING_THREAD.into())
+            .spawn(work)
+            .map(|_| orders)
     }
 
     /// Gives all early names and then one image's final ones, so that the quick work never waits

@@ -152,3 +152,15 @@ fn children_that_are_born_later_are_targets_too() {
     let recording = sample_vm_tests::Recording { path, output: run.finish().succeeds() };
     assert!(recording.stacks().count(|stack| stack.has(&["main", "old_hot"])) >= 10);
 }
+
+#[test]
+fn a_recording_of_running_threads_has_no_waits() {
+    let case = Case::new();
+    let (program, report) = planted(&case, &fixture!("causes"), "mutex", &["--state", "running"]);
+    assert_eq!((report.sweep.attempted, report.waits.len()), (0, 0));
+    let stacks = report.stacks();
+    stacks.assert_all("running", |stack| stack.state == "running");
+    stacks
+        .of_thread(program.fact("bystander"))
+        .assert_share(90, "its name", |it| it.has(&["bystander"]));
+}

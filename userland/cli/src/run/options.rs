@@ -67,6 +67,10 @@ pub struct Options {
     #[arg(long = "debug-dir", value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub debug_dirs: Vec<PathBuf>,
 
+    /// Set by `record --state running`
+    #[arg(skip)]
+    pub running_only: bool,
+
     /// Run this command, and sample it and its descendants until it ends
     #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["pids", "names", "more_names", "wait"])]
     pub program: Vec<OsString>,
@@ -102,6 +106,7 @@ impl Options {
             wakers: self.wakers,
             follows: true,
             arguments: self.arguments,
+            running_only: self.running_only,
             ..Config::default()
         };
         let names = [&self.names[..], &self.more_names].concat();

@@ -56,13 +56,13 @@ fn a_thread_that_spins_on_a_kernel_mutex_is_explained_by_what_its_holder_does() 
     spinner = in_test_module(&case, "mutex=2");
     spinner.spin_for_ms(500);
     let report = case.record(&["-n", "200", "-p", &holder.pid(), "-p", &spinner.pid()]).json();
-    let waits = report.rest["waits"].as_array().expect("a list");
-    let of_mutex = || waits.iter().filter(|wait| wait["object"]["kind"] == "mutex");
-    let is_holding = |cause: &&serde_json::Value| {
-        cause["pid"] == holder.id() && cause["stack"].to_string().contains("hold_awake")
-    };
-    let causes = of_mutex().flat_map(|wait| wait["causes"].as_array().expect("a list"));
-    let explained: u64 = causes.filter(is_holding).filter_map(|cause| cause["ns"].as_u64()).sum();
+    let waits = &report.waits;
+    let of_mutex =
+        waits.iter().filter(|it| it.object.as_ref().is_some_and(|it| it.kind == "mutex"));
+    let holding = of_mutex.flat_map(|wait| &wait.causes).filter(|cause| {
+        cause.pid == holder.id() && cause.stack.iter().any(|name| name.contains("hold_awake"))
+    });
+    let explained: u64 = holding.map(|cause| cause.ns).sum();
     let seen = report.stacks().count(|stack| stack.pid == spinner.id()) * report.interval_ns;
     assert!(explained > seen / 2, "{explained} of {seen} ns: {waits:?}");
 }
