@@ -18,7 +18,6 @@ pub struct Report {
     pub sweep: Sweep,
     pub deadlocks: Vec<Deadlock>,
     pub findings: Vec<Finding>,
-    pub findings: Vec<Finding>,
     pub waits: Vec<WaitGroup>,
     pub frames: Vec<Frame>,
     pub processes: Vec<Process>,
@@ -54,12 +53,6 @@ pub struct Sweep {
 #[derive(Debug, Deserialize)]
 pub struct Deadlock {
     pub threads: Vec<Party>,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct Finding {
-    pub kind: String,
-    pub text: String,
 }
 
 #[derive(Debug, Deserialize)]
