@@ -23,12 +23,14 @@ pub enum Outcome {
     Refused(&'static str),
 }
 
+type Ending = (Lead, Outcome);
+
 pub struct Follower {
     /// `None` if whole CPUs are watched, so that there is nothing to attach.
     opener: Option<Opener>,
     /// How many events there is room for.
     room: usize,
-    outcomes: (mpsc::Sender<(Lead, Outcome)>, mpsc::Receiver<(Lead, Outcome)>),
+    outcomes: (mpsc::Sender<Ending>, mpsc::Receiver<Ending>),
 }
 
 impl Follower {
