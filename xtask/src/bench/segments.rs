@@ -85,9 +85,9 @@ pub fn part() -> Result<Vec<Row>> {
             .reduce(|a, b| a.and_then(|a| b.map(|b| [a[0].max(b[0]), a[1].max(b[1])])))
             .context("no start")?
     };
-    // The cost depends on where the minute lies in its segments, so the worst of ten counts.
+    // The cost depends on where the minute lies in its segments, so the worst of five counts.
     let (short, long) =
-        (cost(60, &[0])?, cost(6000, &Vec::from_iter((0..10).map(|it| 3000 + 60 * it)))?);
+        (cost(60, &[0])?, cost(6000, &Vec::from_iter((0..5).map(|it| 3000 + 60 * it)))?);
     let row = |index: usize, what, unit| {
         let work = format!("The {what} to report one minute of a capture of 100");
         Row::new(work, unit, long[index])
@@ -97,7 +97,7 @@ pub fn part() -> Result<Vec<Row>> {
     Ok(vec![row(0, "time", Unit::Seconds), row(1, "memory", Unit::Bytes)])
 }
 
-/// The CPU time and the peak memory of a minute's report: the least of five runs.
+/// The CPU time and the peak memory of a minute's report: the least of three runs.
 fn least_usage(sample: &Path, file: &Path, start: u32) -> Result<[f64; 2]> {
     let mut report = Command::new(sample);
     report
@@ -105,7 +105,7 @@ fn least_usage(sample: &Path, file: &Path, start: u32) -> Result<[f64; 2]> {
         .arg(file)
         .args([format!("--from={start}"), format!("--to={}", start + 60)]);
     report.stdout(Stdio::null());
-    (0..5).try_fold([f64::INFINITY; 2], |[time, memory], _| {
+    (0..3).try_fold([f64::INFINITY; 2], |[time, memory], _| {
         let (pid, mut status) = (report.spawn()?.id().cast_signed(), -1);
         // SAFETY: all zeros are a valid `rusage`, and the call writes only to it and to `status`.
         let usage = unsafe {
