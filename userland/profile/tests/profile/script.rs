@@ -15,6 +15,7 @@ pub fn config(cases: u32) -> ProptestConfig {
 }
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "a script is short")]
 pub enum Step {
     Process {
         key: u64,

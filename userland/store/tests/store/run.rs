@@ -46,6 +46,7 @@ impl MadeUp {
                 cpu: 0,
                 mode,
                 lateness_ns: None,
+                spin: None,
             });
             builder.rounds(round + 1);
         }
