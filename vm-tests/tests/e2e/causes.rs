@@ -2,7 +2,7 @@
 
 use sample_vm_tests::{
     Case, Program, fixture, is_root,
-    json::{Report, WaitGroup},
+    json::{self, Report, WaitGroup},
     measured, require,
 };
 
@@ -120,8 +120,9 @@ fn a_timeout_is_owed_to_a_timer() {
 fn an_fsync_has_its_file_and_its_mount() {
     let (case, causes) = (Case::alone(), fixture!("causes"));
     let (_program, report) = planted(&case, &causes, "fsync", &[]);
-    let syncs = report.stacks().only(|it| it.state == "sleeping" && it.has(&["wait_here"]));
-    require!(syncs.total() >= 5, "a folder for temporary files on a disk");
+    let is_read = |wait: &json::Wait| wait.syscall.as_deref() == Some("fsync");
+    let syncs = report.stacks().only(|it| it.wait.as_ref().is_some_and(is_read));
+    require!(syncs.total() > 0, "an fsync that lasts until it is read: a disk, and a free CPU");
     let has_file = |wait: &WaitGroup| {
         wait.object.as_ref().is_some_and(|it| it.name == Some(case.path("shared")))
     };

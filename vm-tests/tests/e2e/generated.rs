@@ -64,12 +64,12 @@ fn another_users_perf_map_is_not_read() {
 fn a_link_does_not_lead_out_of_a_jail_or_container() {
     require!(is_root(), "root");
     let (case, jit, enter) = (Case::new(), fixture!("jit-ways"), fixture!("enter"));
-    let (root, outside) = (case.path("root"), case.path("outside"));
     case.install(&jit, "root/jit");
-    let inside = format!("{root}{outside}");
-    fs::create_dir_all(&inside).unwrap();
-    std::os::unix::fs::symlink(&outside, case.path("root/tmp")).unwrap();
-    let program = case.start(&enter, &[&root, "/jit", "map"]);
-    fs::rename(&inside, &outside).unwrap();
+    // Within the root this leads to `root/elsewhere`, and from outside it can lead beside that.
+    fs::create_dir(case.path("root/elsewhere")).unwrap();
+    std::os::unix::fs::symlink("../elsewhere", case.path("root/tmp")).unwrap();
+    let program = case.start(&enter, &[&case.path("root"), "/jit", "map"]);
+    let map = format!("elsewhere/perf-{}.map", program.id());
+    case.install(&case.path(&format!("root/{map}")), &map);
     assert_refused(&record(&case, program));
 }

@@ -42,7 +42,7 @@ fn stacks_through_postgresqls_generated_code_are_whole() {
     let is_generated =
         |stack: &Stack| stack.user.iter().any(|it| it.image.as_deref() == Some("[anon]"));
     let generated = stacks.running().only(is_generated);
-    generated.assert_share(98, "whole", |stack| stack.is_whole() && stack.has(&["PostgresMain"]));
+    generated.assert_share(98, "whole", |stack| stack.is_whole() && stack.has(&["PostmasterMain"]));
 }
 
 #[test]

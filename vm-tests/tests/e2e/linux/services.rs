@@ -143,7 +143,7 @@ fn postgresql_waits_for_fsync() {
     let _load =
         server.load(1, "do $$ begin loop insert into entry values (1); commit; end loop; end $$");
     let target = ["--duration", "3", "--children", "-p", &server.pid()];
-    assert_why(&case, &target, &["postgres", "issue_xlog_fsync", "pg_wal"]);
+    assert_why(&case, &target, &["postgres", "waiting", "fdatasync", "XLogFlush"]);
 }
 
 #[test]

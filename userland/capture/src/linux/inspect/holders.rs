@@ -72,7 +72,9 @@ impl Holders {
             self.paths.push_front(link.into());
         }
         let (now, mut pids) = (host::now(), self.still_holding(link, &counts));
-        let is_hopeless = self.missed.get(link).is_some_and(|&at| now - at < PAUSE);
+        // A young wait whose known holders all fail it is most likely about to end.
+        let is_known = self.sightings.get(link).is_some_and(|it| it.is_whole) && !asker.is_old;
+        let is_hopeless = is_known || self.missed.get(link).is_some_and(|&at| now - at < PAUSE);
         if pids.is_empty() && !is_hopeless && !self.searched.is_empty() {
             budget.spend(|| self.search_near(asker.pid));
             pids = self.still_holding(link, &counts);
