@@ -72,3 +72,15 @@ take_pair(uint64_t first)
 	return (0);
 }
 ACTION(pair, take_pair, "Take two sx locks, this one first: 0 and 1 deadlock for ever");
+
+static struct sx kept;
+SX_SYSINIT(sample_test_kept, &kept, "test kept");
+
+static int
+keep_lock(uint64_t unused __unused)
+{
+	sx_xlock(&kept);
+	for (;;)
+		pause("holding", 1000 * hz);
+}
+ACTION(keep, keep_lock, "Take an sx lock, and sleep for ever");

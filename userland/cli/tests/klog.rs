@@ -76,3 +76,53 @@ fn bad_input_is_named() {
         assert!(code == Some(1) && err.contains(words), "{arguments:?}: {code:?}, {err}");
     }
 }
+
+/// /var/crash of a guest that deadlocked and panicked, from `cargo xtask klog-crash`. The
+/// textdump is compressed, and its paths are replaced.
+const CRASHES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../klog/tests/crash");
+
+#[test]
+fn a_folder_of_crashes_is_grouped_and_tells_who_blocks_whom() {
+    let (code, out, err) = klog(&[CRASHES], b"");
+    assert_eq!((code, err.as_str()), (Some(0), ""));
+    for words in [
+        "    1  null pointer in fault_read",
+        "Deadlock: ",
+        "\"test left\"",
+        "\"test right\"",
+        "Blocked chains:",
+        "\"holding\"",
+    ] {
+        assert!(out.contains(words), "no {words} in {out}");
+    }
+    let (_, out, _) = klog(&[CRASHES, "--no-group"], b"");
+    assert!(out.starts_with("Trace 1: ") && out.contains("Trace 40: debugger"), "{out}");
+}
+
+#[test]
+fn threads_become_folded_stacks_or_a_flame_graph() {
+    let rows = "  3 nfsd - mi_switch _cv_wait svc_run\n  7 100007 nfsd - mi_switch _cv_wait svc_run \n\
+        \x20 8 100008 cc - vm_fault+0x1 trap+0x2 \n";
+    let (_, folded, _) = klog(&["--format", "folded"], rows.as_bytes());
+    assert_eq!(
+        folded,
+        "cc;trap_[k];vm_fault_[k] 1\nnfsd;svc_run_[k];_cv_wait_[k];mi_switch_[k] 4\n"
+    );
+    let (_, svg, _) = klog(&["--format", "svg"], rows.as_bytes());
+    assert!(svg.contains("5 threads") && svg.contains("svc_run"), "{svg}");
+}
+
+#[test]
+fn a_frame_that_is_lost_is_told() {
+    let (code, out, err) = klog(&["--format", "json"], b"Call Trace:\n f+0x1/0x9\n#@ g+0x2/0x9\n");
+    assert!(
+        code == Some(0) && out.contains(r#""unplaced": [{"file":null,"count":1,"lines":[3]}]"#)
+    );
+    assert_eq!(err, "sample: standard input: line 3 looks like a frame, and is in no trace\n");
+}
+
+#[test]
+fn a_file_that_cannot_be_read_costs_no_other() {
+    let (code, out, err) = klog(&["/no/such/log", "-"], PANIC.as_bytes());
+    assert!(code == Some(1) && out.contains("Trace 1: panic") && err.contains("/no/such/log"));
+}

@@ -22,15 +22,15 @@ const DUMP_BYTES: u64 = 4 << 20;
 /// Two threads deadlock, and a third waits for a fourth that sleeps. `show lockchain` would follow
 /// the deadlock for ever, so it gets the third.
 const BEFORE_TEXTDUMP: &str = "dumpon /dev/vtbd1
+ddb script kdb.enter.panic='textdump set; capture on; run locks; show pcpu; bt; ps; alltrace; capture off; textdump dump; reset'
 sysctl debug.ddb.capture.bufsize=1000000 debug.debugger_on_panic=1
 sysctl debug.sample_test.pair=0 &
 sysctl debug.sample_test.pair=1 &
-sysctl debug.sample_test.sx=1 &
-until [ $(sysctl -n debug.sample_test.holders) = 1 ]; do sleep 1; done
-sysctl debug.sample_test.sx=1 &
+sysctl debug.sample_test.keep=1 &
+until procstat -k $! | grep -q '_sleep.*sysctl_root'; do sleep 1; done
+sysctl debug.sample_test.keep=1 &
 until [ $(procstat -k -a | grep -c _sx_xlock_hard) = 3 ]; do sleep 1; done
-ddb script locks=\"show alllocks; show lockchain $!\"
-ddb script kdb.enter.panic='textdump set; capture on; run locks; show pcpu; bt; ps; alltrace; capture off; textdump dump; reset'";
+ddb script locks=\"show alllocks; show lockchain $!\"";
 
 /// Each of the two files comes out on a stream of its own.
 const SAVECORE: &str = "savecore /var/crash /dev/$(mdconfig -f disk) >log 2>&1 || cat log >&2
@@ -58,7 +58,7 @@ sysctl debug.sample_test.planted=0",
     let end = guest.wait(|_, _| Ok(()))?;
     ensure!(matches!(end, End::Panicked(_)), "the faults gave {end}\n{}", guest.evidence());
     let (has_ddb, disk) =
-        (guest.console().contains("> textdump dump"), guest.end_of_disk(DUMP_BYTES)?);
+        (guest.console().contains("Textdump complete"), guest.end_of_disk(DUMP_BYTES)?);
     drop(guest);
     if has_ddb {
         workspace::write(&folder.join("disk"), disk)?;

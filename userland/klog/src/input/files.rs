@@ -247,7 +247,7 @@ fn is_binary(file_name: &str) -> bool {
 }
 
 /// A tar header has no line end, so a live log never waits here for more than its first line.
-fn peek_for_tar<R: Read>(mut input: R) -> io::Result<(bool, io::Chain<io::Cursor<Vec<u8>>, R>)> {
+fn peek_for_tar<R: Read>(mut input: R) -> io::Result<(bool, unpack::Whole<R>)> {
     let (mut head, mut buffer) = (Vec::new(), [0; 512]);
     while head.len() < buffer.len() && !head.contains(&b'\n') {
         let length = super::read_some(&mut input, &mut buffer)?;

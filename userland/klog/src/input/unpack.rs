@@ -7,7 +7,8 @@ use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 /// Enough for every magic number here.
 const HEAD: u64 = 8;
 
-type Whole<R> = Chain<Cursor<Vec<u8>>, R>;
+/// The bytes that were looked at, and then the rest.
+pub(super) type Whole<R> = Chain<Cursor<Vec<u8>>, R>;
 
 /// No trait object, so that it can move to another thread if its input can.
 pub(crate) enum Unpacked<R: Read> {

@@ -12,6 +12,8 @@ use memchr::{memchr, memchr_iter, memrchr, memrchr_iter};
 const WINDOW: usize = 160;
 /// How many are read after the start of a debugger's output, whose rows have no trigger.
 const LONG_WINDOW: usize = 100_000;
+/// Skipped lines are cut down to the window only from this size on, as that takes time.
+const TRIM_FROM: usize = 64 << 10;
 /// The rest of a longer line is dropped. A whole log can have been run together into one.
 pub(super) const MAX_LINE: usize = 4 << 20;
 
@@ -24,8 +26,9 @@ enum TriggerReach {
     LongWindow,
 }
 
-/// Each starts with its rarest bytes, as the search looks at those first.
-const TRIGGERS: [(&str, TriggerReach); 31] = [
+/// Each starts with its rarest bytes, as the search looks at those first. With more than 32, it
+/// spreads them over twice the buckets, and is twice as fast.
+const TRIGGERS: [(&str, TriggerReach); 33] = [
     ("+0x", TriggerReach::Window),
     ("??+0", TriggerReach::Window),
     ("() at ", TriggerReach::Window),
@@ -43,6 +46,8 @@ const TRIGGERS: [(&str, TriggerReach); 31] = [
     ("&#43;", TriggerReach::Window),
     ("_switch ", TriggerReach::Window),
     ("ject 0x", TriggerReach::Window),
+    ("ktrace:", TriggerReach::Window),
+    ("sepc ==", TriggerReach::Window),
     ("KSTACK", TriggerReach::Window),
     ("Fatal ", TriggerReach::Window),
     ("l trap:", TriggerReach::Window),
@@ -181,7 +186,12 @@ impl Gate {
             }
             self.replay_skipped(pass);
             self.pass_line(line, pass);
-            let window = if reach == Some(TriggerReach::LongWindow) { LONG_WINDOW } else { WINDOW };
+            let window = match reach {
+                Some(TriggerReach::LongWindow) => LONG_WINDOW,
+                Some(TriggerReach::Window) => WINDOW,
+                // Short boots in a row must not hold the gate open.
+                _ => 0,
+            };
             self.open_for = self.open_for.max(window);
         }
     }
@@ -202,20 +212,28 @@ impl Gate {
             return;
         }
         self.lines_seen += memchr_iter(b'\n', lines).count() as u64;
-        let window_start = |lines: &[u8]| memrchr_iter(b'\n', lines).nth(WINDOW).map(|end| end + 1);
-        if let Some(start) = window_start(lines) {
+        if lines.len() > TRIM_FROM
+            && let Some(start) = window_start(lines)
+        {
             self.skipped.clear();
             self.skipped.extend_from_slice(&lines[start..]);
         } else {
             self.skipped.extend_from_slice(lines);
-            self.skipped.drain(..window_start(&self.skipped).unwrap_or(0));
         }
+        if self.skipped.len() > TRIM_FROM {
+            self.trim_skipped();
+        }
+    }
+
+    fn trim_skipped(&mut self) {
+        self.skipped.drain(..window_start(&self.skipped).unwrap_or(0));
         if self.skipped.len() > MAX_LINE {
             self.skipped.clear();
         }
     }
 
     fn replay_skipped(&mut self, pass: &mut impl FnMut(Passed<'_>)) {
+        self.trim_skipped();
         let skipped = std::mem::take(&mut self.skipped);
         self.lines_seen -= memchr_iter(b'\n', &skipped).count() as u64;
         let mut rest = skipped.as_slice();
@@ -223,4 +241,9 @@ impl Gate {
             rest = self.pass_line(rest, pass);
         }
     }
+}
+
+/// Where the last lines that a trigger would reach begin, if there are more.
+fn window_start(lines: &[u8]) -> Option<usize> {
+    memrchr_iter(b'\n', lines).nth(WINDOW).map(|end| end + 1)
 }

@@ -31,6 +31,7 @@ use serde::{Deserialize, Serialize};
 use streams::Streams;
 pub use streams::{Remainder, Unplaced};
 
+use crate::syntax;
 use crate::trace::Trace;
 
 /// The rest of a longer message is dropped.
@@ -158,6 +159,9 @@ impl Stages {
                 }
                 line.text.truncate(line.text.floor_char_boundary(MAX_MESSAGE));
                 line.cut = true;
+            }
+            if !is_first && rest.is_empty() {
+                line.text.truncate(syntax::frame_before_prose(&line.text).unwrap_or(usize::MAX));
             }
             // Where a paragraph was wrapped after a stamp, the message is on the next line.
             if is_first || !line.text.is_empty() {

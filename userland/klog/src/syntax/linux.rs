@@ -76,6 +76,13 @@ pub(crate) fn name_alone(line: &str) -> Option<Frame> {
     text.is_empty().then_some(frame)
 }
 
+/// The length of the frame that starts the line, if a person's words follow it.
+pub(crate) fn frame_before_prose(line: &str) -> Option<usize> {
+    let mut text = Cursor(line);
+    logged_place(&mut text)?.size?;
+    (!text.ends_line()).then_some(line.len() - text.0.len())
+}
+
 /// syzbot's `f dir/a.c:1`, which has no offset when it follows an address.
 fn syzbot_place(text: &mut Cursor<'_>) -> Option<Frame> {
     let symbol = text.symbol()?;

@@ -11,7 +11,7 @@ mod resemblance;
 mod rows;
 
 pub(crate) use header::task_in_reason;
-pub(crate) use linux::name_alone;
+pub(crate) use linux::{frame_before_prose, name_alone};
 pub(crate) use resemblance::looks_like_frame;
 pub(crate) use rows::bare_frames;
 

@@ -42,7 +42,8 @@ pub(crate) fn looks_like_frame(line: &str) -> bool {
         lead.trim_end().ends_with(char::is_alphabetic) && !rest.ends_line()
     };
     match lead {
-        _ if before.len() == lead.len() => false,
+        // FreeBSD's loader prints sums, such as `data=0x180+0xe80`.
+        _ if Cursor(&before[lead.len()..]).symbol().is_none() => false,
         "" | "? " => true,
         _ if is_row => true,
         // At offset 0 a symbol is a pointer to a function, and in parentheses it explains a number.

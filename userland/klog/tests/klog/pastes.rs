@@ -66,6 +66,7 @@ fn frames() {
             "<4>[    1.000001] Call Trace:<4>[    1.000002]  f+0x1/0x9<4>[    1.000003]  g+0x2/0x9\n",
             "f+0x1 g+0x2\n",
         ),
+        ("[    1.000001] Call Trace: [    1.000002] f+0x1/0x9 [m] Any ideas?\n", "f+0x1\n"),
         // Vendors' prefixes.
         (
             "<4>[   12.000001] (2)[311:kworker/2:1] f+0x1/0x9\n<4>[   12.000002] (2)[311:kworker/2:1] g+0x2/0x9\n",
@@ -146,6 +147,15 @@ fn causes() {
 }
 
 #[test]
+fn a_list_ends_before_the_next_header() {
+    let trap = "Fatal trap 9: x\ninstruction pointer = 0x20:0xffffffff80000009\nrdi: 0000000000000000\n\
+        KDB: stack backtrace:\n#0 0xffffffff80000001 at calltrap+0x1\n";
+    let lines =
+        Vec::from_iter(parse(trap.repeat(2)).iter().map(|it| (it.first_line, it.last_line)));
+    assert_eq!(lines, [(1, 5), (6, 10)]);
+}
+
+#[test]
 fn the_loading_of_a_module_is_no_cause() {
     let log =
         "m: module verification failed: key missing - tainting kernel\nCall Trace:\n f+0x1/0x9\n";
@@ -162,6 +172,10 @@ fn a_frame_that_is_in_no_trace_is_counted() {
         [2, 4]
     );
     assert_eq!(unplaced("Call Trace:\n dump_stack\n do_work [m]\n"), [2, 3]);
+    assert_eq!(
+        unplaced("/boot/kernel/kernel data=0x180+0xe80 data=0xfb0+0x90 0x8+0xf78\n"),
+        [0; 0]
+    );
     for case in all_cases() {
         let is_cut = case.name == "linux-truncated";
         assert_eq!(unplaced(&case.log).len(), usize::from(is_cut), "{}", case.name);

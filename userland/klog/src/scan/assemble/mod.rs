@@ -89,7 +89,7 @@ impl TraceBuilder {
         if self.report.is_over(here.moment) {
             self.end_report();
         }
-        if !matches!(event, Event::Entry(_)) {
+        if !matches!(event, Event::Entry(_)) && !text.starts_with("[<") {
             self.ignoring_frames = false;
         }
         let is_message = matches!(event, Event::Stray | Event::Report(_));
@@ -103,6 +103,7 @@ impl TraceBuilder {
                 | Event::Owner(_)
                 | Event::Current(_)
         );
+        let is_dump = matches!(event, Event::TrapPc(..) | Event::Registers(_) | Event::Words(_));
         self.dispatch(event, text, cut, here.clone());
         if is_message {
             // What a report has between its first line and its list is seldom its cause.
@@ -111,7 +112,7 @@ impl TraceBuilder {
             }
         } else if !is_header {
             self.preceding.clear();
-            if let Some(draft) = &mut self.draft {
+            if let Some(draft) = self.draft.as_mut().filter(|it| !(is_dump && it.superseded)) {
                 (draft.trace.last_line, draft.strays) = (here.line, 0);
                 self.report.hear(here.moment);
             }
@@ -260,7 +261,8 @@ impl TraceBuilder {
                 draft.add_entry(Entry::new(Style::Linux, vec![frame]));
             });
         }
-        self.is_unplaced = syntax::looks_like_frame(text) || is_in_list && name.is_some();
+        self.is_unplaced = !self.ignoring_frames
+            && (syntax::looks_like_frame(text) || is_in_list && name.is_some());
         if self.follows_reason {
             self.report.add_late_cause(text);
         }
