@@ -40,8 +40,10 @@ fn ctrl_c_ends_a_command_and_still_gives_its_report() {
 #[test]
 fn a_closed_pipe_is_quiet_and_spoils_no_file() {
     let case = Case::new();
-    // A report of these stacks is more than a pipe holds.
-    let program = chain::start(&case, &fixture!("chain"), &["sleep", "600"]);
+    // A report of these stacks is more than a pipe holds. Deeper ones would be folded.
+    let programs = [(); 4].map(|()| chain::start(&case, &fixture!("chain"), &["sleep", "200"]));
+    let pids = programs.each_ref().map(|program| format!("-p{}", program.pid()));
+    let run = [&["-n", "10"][..], &pids.each_ref().map(String::as_str)].concat();
     let sample = sample_command();
     let in_pipeline = |arguments: &[&str]| {
         let script = r#"{ "$@"; echo "code=$?" >&2; } | head -1"#;
@@ -49,14 +51,14 @@ fn a_closed_pipe_is_quiet_and_spoils_no_file() {
         case.run("sh", &[&start[..], arguments].concat()).succeeds()
     };
 
-    let recording = case.record(&["-n", "10", "-p", &program.pid()]);
+    let recording = case.record(&run);
     let whole = recording.report(&[]);
     assert!(whole.stdout.len() > 128 * 1024, "{}", whole.stdout.len());
     let output = in_pipeline(&["report", &recording.path]);
     assert_eq!(output.stderr, format!("{}code=0\n", whole.stderr));
     assert_eq!(output.stdout.lines().next(), whole.stdout.lines().next());
 
-    let said = in_pipeline(&["-n", "10", "-p", &program.pid()]).stderr;
+    let said = in_pipeline(&run).stderr;
     assert!(said.ends_with("code=0\n") && !said.to_lowercase().contains("pipe"), "{said}");
 
     // Here it is the command that meets the closed pipe, and SIGPIPE ends it as usual.

@@ -107,7 +107,11 @@ fn a_full_disk_stops_neither_the_sampling_nor_the_exit() {
     let (program, store) = (case.start(&fixture!("chain"), &["spin"]), case.path("disk/store"));
     case.run("mount", &["-t", "tmpfs", "-o", "size=1m", "none", &case.path("disk")]).succeeds();
     let (_mount, filler) = (Mount(case.path("disk")), case.path("disk/filler"));
-    let fill = || fs::write(&filler, vec![1; 2 << 20]).unwrap_err();
+    // FreeBSD's tmpfs refuses a write that does not fit whole.
+    let fill = || {
+        let mut file = fs::File::create(&filler).unwrap();
+        (0..1024).try_for_each(|_| file.write_all(&[1; 4096])).unwrap_err()
+    };
     fill();
     let run = start(&case, &store, &program, &[]);
     run.wait_for_stderr("No space left");
@@ -231,10 +235,12 @@ fn a_run_is_pushed_by_a_process_without_privilege_and_its_command_gets_no_creden
         let port = stream.peer_addr().unwrap().port();
         let owner = match cfg!(target_os = "linux") {
             true => format!("awk '$2 ~ /:{port:04X}$/ {{ print $8 }}' /proc/net/tcp"),
-            false => format!("sockstat -4n | awk '$6 ~ /:{port}$/ {{ print $1 }}'"),
+            false => format!(
+                "procstat -af | awk '$(NF - 1) ~ /:{port}$/ {{ print $1 }}' | xargs -n1 ps -o uid= -p"
+            ),
         };
         let owners = case.run("sh", &["-c", &owner]).stdout;
-        assert!(owners.lines().any(|uid| uid == "65534"), "{owners}");
+        assert!(owners.lines().any(|uid| uid.trim() == "65534"), "{owners}");
     }
     (&stream).write_all(b"HTTP/1.1 400 Not hunter2\r\ncontent-length: 7\r\n\r\nhunter2").unwrap();
     run.wait_for_stderr("the server refused");

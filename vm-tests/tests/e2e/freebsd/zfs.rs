@@ -27,11 +27,11 @@ fn owner(wait: &Wait) -> Option<u32> {
     wait.blocker.as_ref()?.owners.first()?.tid
 }
 
-/// The one thread that is writing a transaction group.
+/// The thread that spends longest on writing a transaction group.
 fn syncing(stacks: &Stacks) -> (Stacks, Option<u32>) {
     let syncing = stacks.only(|stack| stack.has_kernel(&["spa_sync"]));
-    let tid = syncing.iter().next().map(|stack| stack.tid);
-    (syncing, tid)
+    let tid = syncing.iter().max_by_key(|stack| stack.count).map(|stack| stack.tid);
+    (syncing.only(|stack| Some(stack.tid) == tid), tid)
 }
 
 #[test]
