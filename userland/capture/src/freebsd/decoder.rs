@@ -421,6 +421,7 @@ impl<L: Lookups> Decoder<L> {
     fn finish(&mut self, rounds: u64, sink: &mut dyn FnMut(Event<'_>)) {
         sink(Event::Rounds(rounds));
         self.open_waits.tids().into_iter().for_each(|tid| self.end_wait(tid, rounds, sink));
+        self.processes.finish(sink);
         self.counts.sweep.kept = self.delivered_waits;
         for (timer, &delivered) in self.counts.timers.iter_mut().zip(&self.delivered) {
             timer.kept = delivered;

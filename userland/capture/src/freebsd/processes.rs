@@ -245,6 +245,15 @@ impl Processes {
         }
     }
 
+    /// Tells of the processes that exited in the run's last moments.
+    pub fn finish(&self, sink: &mut dyn FnMut(Event<'_>)) {
+        let programs = self.lives.values().flat_map(|life| {
+            life.programs.iter().filter(|it| it.announced && (life.gone || it.ended.is_some()))
+        });
+        let keys = BTreeSet::from_iter(programs.map(|program| program.process.key));
+        keys.into_iter().for_each(|key| sink(Event::ProcessGone(key)));
+    }
+
     pub fn current(&self, identity: Identity) -> Option<&Process> {
         Some(&self.lives.get(&identity)?.programs.last()?.process)
     }

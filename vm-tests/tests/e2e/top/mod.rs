@@ -30,7 +30,7 @@ fn each_view_shows_the_wait_and_enter_opens_its_stacks_and_causes() {
     top.expect(&format!("from thread {holder}"));
     top.press("\r");
     top.expect("Esc back");
-    top.expect("pthread_mutex_lock take");
+    top.expect("take main");
     top.press("\x1b[F");
     top.expect("hold_for_good");
 
