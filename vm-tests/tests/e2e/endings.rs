@@ -41,7 +41,8 @@ fn ctrl_c_ends_a_command_and_still_gives_its_report() {
 fn a_closed_pipe_is_quiet_and_spoils_no_file() {
     let case = Case::new();
     // A report of these stacks is more than a pipe holds. Deeper ones would be folded.
-    let programs = [(); 4].map(|()| chain::start(&case, &fixture!("chain"), &["sleep", "200"]));
+    let fixture = fixture!("chain");
+    let programs = [(); 4].map(|()| chain::start(&case, &fixture, &["sleep", "200"]));
     let pids = programs.each_ref().map(|program| format!("-p{}", program.pid()));
     let run = [&["-n", "10"][..], &pids.each_ref().map(String::as_str)].concat();
     let sample = sample_command();
