@@ -112,8 +112,8 @@ fn a_full_disk_stops_neither_the_sampling_nor_the_exit() {
         let mut file = fs::File::create(&filler).unwrap();
         (0..1024).try_for_each(|_| file.write_all(&[1; 4096])).unwrap_err()
     };
-    fill();
     let run = start(&case, &store, &program, &[]);
+    fill();
     run.wait_for_stderr("No space left");
     fs::remove_file(&filler).unwrap();
     run.wait_for_stderr("can be written again");

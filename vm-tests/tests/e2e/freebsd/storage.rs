@@ -27,7 +27,7 @@ pub struct Disk {
 
 impl Disk {
     pub fn new() -> Self {
-        let unit = sh("kldload -n geom_nop; mdconfig -a -t swap -s 128m");
+        let unit = sh("kldload -n geom_nop; mdconfig -a -t swap -s 1g");
         let undo = Undo(format!("geom nop destroy -f {unit}.nop; mdconfig -d -o force -u {unit}"));
         sh(&format!("geom nop create {unit}"));
         Self { name: format!("{unit}.nop"), _undo: undo }

@@ -2,11 +2,13 @@
 
 use super::{
     Setting, shell,
-    storage::{Pool, exec, sh},
+    storage::{Pool, Undo, exec, sh},
     wait_for_function,
 };
-use sample_vm_tests::{Case, Program, Stacks, fixture, json::Wait, measured, wait_until};
-use std::{path::Path, time::Duration};
+use sample_vm_tests::{
+    Case, Program, Recording, Stacks, fixture, json::Wait, measured, wait_until,
+};
+use std::time::Duration;
 
 fn of(stacks: &Stacks, program: &Program) -> Stacks {
     stacks.only(|stack| stack.pid == program.id())
@@ -104,7 +106,7 @@ fn a_suspended_pool_is_named_as_the_cause() {
     let case = Case::alone();
     let pool = Pool::new(&case, "tank");
     let snapshot;
-    let _resume = super::storage::Undo("zpool clear tank".into());
+    let _resume = Undo("zpool clear tank".into());
     let _failing = pool.disk.configure("-w 100");
     snapshot = exec("zfs snapshot tank@stuck");
     wait_until("the pool is suspended", || {
@@ -150,7 +152,7 @@ fn a_recorder_lets_a_pool_be_exported_soon_after_its_last_program() {
     });
     assert!(!run.has_exited());
     run.signal(libc::SIGINT);
-    let recording = sample_vm_tests::Recording { path: case.path("run"), output: run.finish() };
+    let recording = Recording { path: case.path("run"), output: run.finish() };
     let stacks = recording.stacks().only(|stack| stack.pid == pid).running();
     stacks.assert_share(80, "its names", |stack| stack.has(&["middle", "inner"]));
 }
@@ -163,14 +165,15 @@ fn a_stall_is_written_at_once_and_sampling_goes_on_while_names_hang() {
     sh("zfs set primarycache=none tank");
     let program = case.start(&case.install(&chain, "tank/chain"), &["sleep"]).asleep();
     sh("zpool sync tank");
-    let (snapshot, file) = (std::cell::OnceCell::new(), case.path("run"));
+    let file = case.path("run");
+    let _snapshot;
     let _slow = pool.disk.configure("-d 30000 -q 100 -x 100");
     let run = case.start_run(&["record", "-o", &file, "--last", "5s", "--stall", "2"]);
-    snapshot.get_or_init(|| exec("zfs snapshot tank@stuck"));
-    wait_until("a window is written", || Path::new(&format!("{file}.1")).exists());
+    _snapshot = exec("zfs snapshot tank@stuck");
+    run.wait_for_stderr("wrote");
     std::thread::sleep(Duration::from_secs(5));
     run.signal(libc::SIGINT);
-    let recording = sample_vm_tests::Recording { path: file, output: run.finish().succeeds() };
+    let recording = Recording { path: file, output: run.finish().succeeds() };
 
     let report = recording.json();
     let sweep = &report.sweep;
