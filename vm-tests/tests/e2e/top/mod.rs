@@ -30,6 +30,8 @@ fn each_view_shows_the_wait_and_enter_opens_its_stacks_and_causes() {
     top.expect(&format!("from thread {holder}"));
     top.press("\r");
     top.expect("Esc back");
+    // A kernel stack can fill a screen of the usual height.
+    top.resize(80, 40);
     top.expect("take main");
     top.press("\x1b[F");
     top.expect("hold_for_good");
