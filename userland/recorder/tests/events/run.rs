@@ -4,8 +4,7 @@ use sample_arch::{CodeAddress, Registers};
 use sample_arch_amd64::isa::AMD64;
 use sample_capture::{
     AddressSpace, Backing, Config, CpuMode, Event, JitWriter, KernelImage, Mapping, Process,
-    ProcessKey, ProcessMemory, Running, Snapshot, StackPiece, System, User, UserState, Wait,
-    Waiting,
+    ProcessKey, Running, Snapshot, StackPiece, System, User, UserState, Wait, WaitState, Waiting,
 };
 use sample_profile::{Assembler, Function, Joiner, Profile};
 use sample_recorder::{Pieces, Recorder, Settings};
@@ -127,14 +126,15 @@ impl Run {
         }));
     }
 
-    pub fn waiting(&mut self, key: u64, tid: u32, wait: &Wait, memory: &dyn ProcessMemory) {
+    pub fn waiting(&mut self, key: u64, tid: u32, state: WaitState, interruptible: bool) {
+        let wait = &Wait { interruptible, ..Wait::new(state, "disk") };
         let snapshot = snapshot(self.round, key, tid);
         self.recorder.event(Event::Waiting(&Waiting {
             snapshot,
             first_round: self.round,
             wait,
             waited_ns: Some(0),
-            memory: Some(memory),
+            memory: None,
         }));
     }
 }
