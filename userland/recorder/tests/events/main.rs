@@ -4,7 +4,8 @@ mod run;
 
 use run::{CODE, Run, SECOND_ROUNDS, leaves};
 use sample_capture::{
-    AddressSpace, Backing, Event, FileIdentity, KernelImage, MappedFile, Mapping, ProcessKey,
+    AddressSpace, Backing, Blocker, Event, FileIdentity, KernelImage, MappedFile, Mapping,
+    ProcessKey, ProcessMemory, Resource, Wait,
 };
 use sample_profile::{Profile, Truncation};
 use sample_recorder::{Cutting, Naming, Settings};
@@ -132,4 +133,49 @@ fn segments_stay_small_and_named_while_processes_come_and_go() {
         let lasting = leaves.iter().filter(|leaf| *leaf == "lasting hot").count();
         assert_eq!((lasting, leaves.len()), (2999, 11 * 2999));
     }
+}
+
+/// Zeros, but for some words.
+#[derive(Debug)]
+struct Words(Vec<(u64, u64)>);
+
+impl ProcessMemory for Words {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        for (chunk, at) in bytes.chunks_mut(8).zip((address..).step_by(8)) {
+            let word = self.0.iter().find(|word| word.0 == at).map_or(0, |word| word.1);
+            chunk.copy_from_slice(&word.to_ne_bytes());
+        }
+        Some(())
+    }
+}
+
+#[test]
+fn a_lock_on_the_heap_is_named_by_the_one_variable_that_points_at_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, path) = (folder.path().join("code.c"), folder.path().join("code.so"));
+    fs::write(&source, "void *ledger_lock, *cache[16];\nvoid take(void) {}\n").unwrap();
+    let mut cc = Command::new("cc");
+    assert!(cc.args(["-shared", "-fPIC", "-o"]).args([&path, &source]).status().unwrap().success());
+    let image: Arc<[u8]> = fs::read(&path).unwrap().into();
+    let file = Files::direct().from_memory("code", image.clone()).unwrap();
+    let at = |name| CODE + file.symbols_named(name)[0].address;
+
+    let mut run = Run::new(named());
+    let (range, backing) = (CODE..at("take") + 1, Backing::Memory { name: "code", image });
+    run.space = AddressSpace::new(vec![Mapping { range, offset: 0, backing }]);
+    run.process(1, 7, "db");
+    run.running(1, 7, &[at("take")]);
+    let locks = [1 << 40, 2 << 40, 3 << 40, 4 << 40];
+    let places = [at("ledger_lock"), at("cache") + 0x40, at("cache"), at("cache") + 8];
+    let memory = Words(places.into_iter().zip([locks[0], locks[1], locks[2], locks[2]]).collect());
+    for (tid, address) in (10..).zip(locks) {
+        let blocker = Blocker { resource: Resource::PthreadMutex, address, owners: Vec::new() };
+        run.waiting(1, tid, &Wait { blocker: Some(blocker), ..Wait::default() }, &memory);
+    }
+    run.pass(1);
+    let profile = run.finish();
+    let mut waits = profile.waits.rows().to_vec();
+    waits.sort_by_key(|wait| wait.blocker.as_ref().map(|blocker| blocker.address));
+    let names = Vec::from_iter(waits.iter().map(|wait| wait.lock_name.as_deref()));
+    assert_eq!(names, [Some("ledger_lock"), Some("cache+0x40"), None, None]);
 }

@@ -4,7 +4,8 @@ use sample_arch::{CodeAddress, Registers};
 use sample_arch_amd64::isa::AMD64;
 use sample_capture::{
     AddressSpace, Backing, Config, CpuMode, Event, JitWriter, KernelImage, Mapping, Process,
-    ProcessKey, Running, Snapshot, StackPiece, System, User, UserState, Wait, WaitState, Waiting,
+    ProcessKey, ProcessMemory, Running, Snapshot, StackPiece, System, User, UserState, Wait,
+    Waiting,
 };
 use sample_profile::{Assembler, Function, Joiner, Profile};
 use sample_recorder::{Pieces, Recorder, Settings};
@@ -126,15 +127,14 @@ impl Run {
         }));
     }
 
-    pub fn waiting(&mut self, key: u64, tid: u32, state: WaitState, interruptible: bool) {
-        let wait = &Wait { interruptible, ..Wait::new(state, "disk") };
+    pub fn waiting(&mut self, key: u64, tid: u32, wait: &Wait, memory: &dyn ProcessMemory) {
         let snapshot = snapshot(self.round, key, tid);
         self.recorder.event(Event::Waiting(&Waiting {
             snapshot,
             first_round: self.round,
             wait,
             waited_ns: Some(0),
-            memory: None,
+            memory: Some(memory),
         }));
     }
 }

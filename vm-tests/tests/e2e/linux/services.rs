@@ -138,6 +138,10 @@ fn postgresql_waits_for_fsync() {
     let case = Case::alone();
     let folder = case.run("stat", &["-fc%T", "."]).stdout;
     require!(folder.trim() != "tmpfs", "a folder for temporary files on a disk");
+    let load = fs::read_to_string("/proc/loadavg").unwrap();
+    let load: f64 = load.split(' ').next().unwrap().parse().unwrap();
+    let cpus = std::thread::available_parallelism().unwrap().get() as f64;
+    require!(load < 2.0 * cpus, "a machine on which a CPU is not scarcer than the disk");
     let Some(server) = Postgres::start(&case, &[]) else { return };
     server.sql("create table entry (amount int)");
     let _load =
