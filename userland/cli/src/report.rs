@@ -173,11 +173,14 @@ impl Options {
     /// Checks the options and opens the output, so that a mistake shows before the run.
     pub fn prepare(&self, inputs: &[PathBuf]) -> anyhow::Result<Prepared> {
         let (format, filter) = (self.format()?, self.filters.filter()?);
-        let mut text = TextOptions::default();
-        text.merge_processes = self.merge_processes;
-        (text.by_function, text.inverted) = (self.by_function || self.merge_processes, self.invert);
-        (text.merge_threads, text.min_percent) =
-            (self.merge_threads, self.min_percent.unwrap_or(0.0));
+        let mut text = TextOptions {
+            by_function: self.by_function || self.merge_processes,
+            inverted: self.invert,
+            merge_threads: self.merge_threads,
+            merge_processes: self.merge_processes,
+            min_percent: self.min_percent.unwrap_or(0.0),
+            ..TextOptions::default()
+        };
         if format != Format::Text && text != TextOptions::default() {
             log::warn!(
                 "--by-function, --invert, --merge-threads, --merge-processes and --min-percent \
