@@ -29,7 +29,7 @@ pub fn run() -> Result<()> {
             .map_or_else(|| Some(sets::advice(arch)), |_| guest::missing_for_emulation(arch))
         {
             None => {
-                steps.run(&guest_tests, || vm_test::run(vm_test::Args::everything(arch)));
+                steps.run(&guest_tests, || vm_test::run(vm_test::Args::for_ci(arch)));
                 let logs = format!("sample klog on the logs of FreeBSD {arch}");
                 match sets.as_ref().map(klog::freebsd::debug_kernel) {
                     Some(Err(reason)) => steps.skip(&logs, &reason.to_string()),

@@ -55,10 +55,17 @@ pub struct Args {
 }
 
 impl Args {
-    /// The whole suite on one CPU model, so that both architectures fit in a CI run.
-    pub fn everything(arch: Arch) -> Args {
-        let cpu = if arch == Arch::Arm64 { "max" } else { "plain" };
-        clap::Parser::parse_from(["vm-test", "--arch", &arch.to_string(), "--cpu", cpu])
+    /// What fits in a CI run: on one CPU model, the whole suite for amd64, and for arm64 the
+    /// tests whose outcome the architecture can change.
+    pub fn for_ci(arch: Arch) -> Args {
+        let choice = match arch {
+            Arch::Amd64 => "--cpu plain",
+            Arch::Arm64 => {
+                "--cpu max blockers:: mappings:: unwinding:: freebsd::device freebsd::kernel_ \
+                 freebsd::life_cycle freebsd::linuxulator"
+            }
+        };
+        clap::Parser::parse_from(format!("vm-test --arch {arch} {choice}").split_whitespace())
     }
 }
 
