@@ -160,7 +160,11 @@ fn flight_recorder(case: &Case, program: &Program, options: &[&str]) -> (Program
 /// A capture file that a run which is still going has written.
 fn written(case: &Case, path: &str) -> Recording {
     wait_until("the window is written", || Path::new(path).exists());
-    Recording { path: path.into(), output: case.run("true", &[]) }
+    let window = Recording { path: path.into(), output: case.run("true", &[]) };
+    wait_until("it is written again, with its names", || {
+        !window.json().notices.iter().any(|line| line.contains("before all its names"))
+    });
+    window
 }
 
 #[test]
