@@ -102,7 +102,13 @@ fn it_follows_a_change_unless_it_is_paused_and_saves_what_it_shows() {
     top.press("2 ");
     top.expect("PAUSED");
     top.expect("> thread");
-    let paused = (age(&top), top.lines()[2..23].to_vec());
+    // A frame reaches the terminal in pieces.
+    let mut paused = (age(&top), Vec::new());
+    wait_until("the screen is still", || {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        let now = (age(&top), top.lines()[2..23].to_vec());
+        std::mem::replace(&mut paused, now) == paused
+    });
     program.signal(libc::SIGKILL);
     // The run ends with its target, and the view stays.
     top.expect("ENDED");
