@@ -19,12 +19,12 @@ const LIBRARIES: [&str; 3] = ["libc.so.6", "libm.so.6", "libgcc_s.so.1"];
 pub struct Args {
     #[arg(long, value_enum, default_value_t)]
     arch: Arch,
-    /// Run the tests whose names contain one of these [default: linux::]
+    /// Run the tests whose names contain one of these [default: those that `cargo test` ignores]
     filters: Vec<String>,
 }
 
 impl Args {
-    pub fn everything(arch: Arch) -> Self {
+    pub fn whole_system(arch: Arch) -> Self {
         Self { arch, filters: Vec::new() }
     }
 }
@@ -62,12 +62,9 @@ pub fn missing(arch: Arch) -> Option<String> {
     Some(format!("this needs a Debian host with {absent}"))
 }
 
-pub fn run(Args { arch, mut filters }: Args) -> Result<()> {
+pub fn run(Args { arch, filters }: Args) -> Result<()> {
     if let Some(reason) = missing(arch) {
         bail!(reason);
-    }
-    if filters.is_empty() {
-        filters.push("linux::".into());
     }
     let packages = Packages::open(machine(arch).debian)?;
     let kernel = packages.kernel()?;
@@ -89,16 +86,16 @@ pub fn run(Args { arch, mut filters }: Args) -> Result<()> {
 }
 
 fn script(filters: &[String]) -> String {
+    let choice = if filters.is_empty() { "--ignored" } else { "--include-ignored" };
     let filters: Vec<String> = filters.iter().map(quote).collect();
     // Debian's own level is 3, and one test goes back to it.
-    // busybox cannot make a time namespace, so that test is left to the host.
     format!(
         "chmod 1777 /tmp
 for module in $(find /lib/modules -name '*.ko'); do insmod $module; done
 sysctl -qw kernel.perf_event_paranoid=2
 export SAMPLE_LINUX_GUEST=1 SAMPLE_NO_SKIP=1 SAMPLE_BIN=/bin/sample SAMPLE_FIXTURES=/fixtures
 uname -rm
-/bin/e2e --include-ignored --test-threads=1 --color=never --skip time_namespace {}
+/bin/e2e {choice} --test-threads=1 --color=never {}
 echo {VERDICT}$?",
         filters.join(" ")
     )
@@ -107,19 +104,19 @@ echo {VERDICT}$?",
 /// Adds the tests, `sample`, the fixtures and the libraries that they need.
 fn add_programs(arch: Arch, root: &mut Initramfs) -> Result<()> {
     let mut build = if arch.cpu() == std::env::consts::ARCH {
-        cargo::cargo("test")
+        // The same build as that of the host's own tests.
+        let mut build = cargo::cargo("test");
+        build.arg("--workspace");
+        build
     } else {
         let triple = format!("{}-unknown-linux-gnu", arch.cpu());
         let sysroot = cross::rust_sysroot(&triple)?;
         let flags = [format!("--sysroot={}", sysroot.display()), format!("-Clinker={}", gcc(arch))];
-        cargo::cross("test", &triple, &flags)
+        let mut build = cargo::cross("test", &triple, &flags);
+        build.args([cross::Profile::GUEST.flag(), "--package=sample-vm-tests"]);
+        build
     };
-    build.args([
-        cross::Profile::GUEST.flag(),
-        "--package=sample-vm-tests",
-        "--test=e2e",
-        "--no-run",
-    ]);
+    build.args(["--test=e2e", "--no-run"]);
     let artifacts = cargo::artifacts(&mut build)?;
     root.copy("bin/e2e", &cargo::executable(&artifacts, "e2e")?)?;
     root.copy("bin/sample", &cargo::executable(&artifacts, "sample-under-test")?)?;

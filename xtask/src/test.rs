@@ -47,7 +47,9 @@ pub fn run() -> Result<()> {
     for arch in Arch::ALL.into_iter().filter(|arch| arch.cpu() == env::consts::ARCH) {
         let guest_tests = format!("the Linux {arch} guest tests");
         match linux_test::missing(arch) {
-            None => steps.run(&guest_tests, || linux_test::run(linux_test::Args::everything(arch))),
+            None => {
+                steps.run(&guest_tests, || linux_test::run(linux_test::Args::whole_system(arch)))
+            }
             Some(reason) => steps.skip(&guest_tests, &reason),
         }
     }

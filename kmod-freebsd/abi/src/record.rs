@@ -277,7 +277,7 @@ plain! {
     pub struct LockHolder [16] {
         /// For a flock(2) lock, the kernel's address of the open file.
         pub file: u64,
-        /// For an fcntl(2) lock, the process.
+        /// For an fcntl(2) lock, the process. For a flock(2) lock, one that has the file, or 0.
         pub pid: u32,
         /// Zero.
         pub reserved: u32,

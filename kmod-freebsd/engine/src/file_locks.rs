@@ -2,7 +2,7 @@
 //! These are those of the lowest vnode, so all mounts of a file give the same answer.
 
 use crate::{
-    Kernel,
+    Kernel, Listing,
     peek::{member, pointer},
     schedule::scatter,
 };
@@ -11,6 +11,12 @@ use sample_abi::LockHolder;
 /// The most granted locks of one file that are looked at, and the most holders that are named.
 const MAX_LOCKS: usize = 1024;
 pub(crate) const MAX_HOLDERS: usize = 64;
+
+/// The descriptors that one round may look at for the holders of flock(2) locks: in all, and in one
+/// process, whose lock is held meanwhile. Locking a process costs as much as the third number.
+const DESCRIPTORS_IN_A_ROUND: u32 = 1 << 17;
+const DESCRIPTORS_OF_A_PROCESS: u32 = 4096;
+const LOCKING: u32 = 32;
 
 /// The shim asserts these.
 const F_WRLCK: i16 = 3;
@@ -86,6 +92,37 @@ impl FileLock {
             (pid == u32::MAX).then_some(LockHolder { file: id, ..nobody })
         } else {
             (member(kernel, id, at.p_pid) == Some(pid)).then_some(LockHolder { pid, ..nobody })
+        }
+    }
+}
+
+/// A flock(2) lock belongs to an open file, whose address soon passes to another. So the processes
+/// that share it are sought while the lock is still held.
+pub(crate) struct Sharers<'a, K: Kernel> {
+    processes: &'a [Listing<K::Process>],
+    descriptors_left: u32,
+}
+
+impl<'a, K: Kernel> Sharers<'a, K> {
+    pub fn new(processes: &'a [Listing<K::Process>]) -> Self {
+        Self { processes, descriptors_left: DESCRIPTORS_IN_A_ROUND }
+    }
+
+    /// Gives `found` the holder once for each process that has its open file, or else as it is.
+    pub fn of(&mut self, kernel: &K, holder: LockHolder, mut found: impl FnMut(LockHolder)) {
+        let mut is_named = false;
+        for &Listing { process, pid } in self.processes {
+            let mut count = self.descriptors_left.min(DESCRIPTORS_OF_A_PROCESS);
+            let Some(process) = process.filter(|_| holder.file != 0 && count != 0) else { break };
+            if kernel.has_file(process, pid, holder.file, &mut count) {
+                is_named = true;
+                found(LockHolder { pid, ..holder });
+            }
+            self.descriptors_left =
+                self.descriptors_left.saturating_sub(count.saturating_add(LOCKING));
+        }
+        if !is_named {
+            found(holder);
         }
     }
 }

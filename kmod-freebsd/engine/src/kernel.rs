@@ -241,6 +241,9 @@ pub trait Kernel: Machine {
     ) -> Option<R>;
     /// One of a process's open files. `None` if a lock is busy.
     fn open_file(&self, process: Self::Process, number: u32) -> Option<OpenFile<Self::File>>;
+    /// Whether process `pid` has the open file at this address, among its first `count`
+    /// descriptors. Leaves in `count` how many it looked at.
+    fn has_file(&self, process: Self::Process, pid: u32, file: u64, count: &mut u32) -> bool;
     /// Any thread of process `pid`, for its view of the process's memory.
     fn any_thread(&self, process: Self::Process, pid: u32) -> Option<ThreadView>;
     /// Holds the vnode whose lock a thread waits for. `stack` shows that the thread is kept from

@@ -2,6 +2,7 @@
 
 use crate::{
     Buffer, Host, Kernel, Limits, Listed, Listing, Run, ThreadList, ThreadMark,
+    file_locks::Sharers,
     pace::Pace,
     table::{Entry, Table},
     waits::{Ledger, NO_STAMP, Ran, Round, Wait, Watched},
@@ -80,6 +81,8 @@ pub(crate) struct Sweep<K: Kernel> {
     threads: Table<Watched<K>, K::Heap>,
     /// A copy of the kernel's list, so that its lock is held only for the copying.
     listings: Buffer<Listing<K::Process>, K::Heap>,
+    /// How many of those the last pass filled.
+    listed: usize,
     pub ledger: Ledger,
     pub pace: Pace,
     pass: u32,
@@ -92,6 +95,7 @@ impl<K: Kernel> Sweep<K> {
         Some(Self {
             threads: Table::new(limits.max_threads as usize)?,
             listings: Buffer::new(0, |_| None)?,
+            listed: 0,
             ledger: Ledger::default(),
             pace: Pace::default(),
             pass: 0,
@@ -124,7 +128,8 @@ impl<K: Kernel> Sweep<K> {
         let count = self.copy_list(kernel);
         let (mut pass, own_tid) =
             (Pass { whole_list: count.is_some(), processes: 0, has_target: false }, host.own_tid());
-        let mut rest = 0..count.unwrap_or(0);
+        self.listed = count.unwrap_or(0);
+        let mut rest = 0..self.listed;
         // Each turn takes at least one of the rest.
         while !rest.is_empty() {
             host.with_tracker(|tracker| {
@@ -210,8 +215,9 @@ impl<K: Kernel> Sweep<K> {
             self.queue_unseen(kernel);
         }
         self.queue_those_that_ran(run, number);
-        let Self { threads, ledger, pace, refresh_cursor, .. } = self;
-        let mut round = Round { kernel, host, run, ledger, number, unswept, pauses: 0 };
+        let Self { threads, listings, listed, ledger, pace, refresh_cursor, .. } = self;
+        let sharers = Sharers::new(listings.get(..*listed).unwrap_or_default());
+        let mut round = Round { kernel, host, run, ledger, number, unswept, pauses: 0, sharers };
         if round.ledger.owned != 0 {
             queue_new_owners(threads, refresh_cursor, &round);
         }
@@ -255,8 +261,9 @@ impl<K: Kernel> Sweep<K> {
 
     /// Tells the reader of the ends that found the ring full. Gives whether none is left.
     pub fn tell_ends(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>) -> bool {
-        let ledger = &mut self.ledger;
-        let mut round = Round { kernel, host, run, ledger, number: 0, unswept: 0, pauses: 0 };
+        let (ledger, sharers) = (&mut self.ledger, Sharers::new(&[]));
+        let mut round =
+            Round { kernel, host, run, ledger, number: 0, unswept: 0, pauses: 0, sharers };
         for index in 0..self.threads.len() {
             let Some(entry) = self.threads.at(index).filter(|_| round.ledger.untold != 0) else {
                 break;

@@ -4,7 +4,7 @@ use crate::{
     Host, Kernel, ParkedView, Run, ThreadMark,
     causes::{Subject, classify, of_open_file},
     descriptors::Descriptors,
-    file_locks::MAX_HOLDERS,
+    file_locks::{MAX_HOLDERS, Sharers},
     peek::copy_text,
     stacks::{Stacks, UserMemory, stacks_room},
     writer::{Writer, put_at, section_room, write_plain},
@@ -30,9 +30,10 @@ const URWLOCK_WRITE_OWNER: u32 = 1 << 31;
 const URWLOCK_BYTES: u64 = 32;
 /// The [`Watched::owner`] of a file lock whose list changed while it was read.
 const TORN: u32 = u32::MAX;
+const HOLDERS_BYTES: usize = MAX_HOLDERS * size_of::<LockHolder>();
 /// The room for a wait's mount, device, holders and descriptors.
 const SUBJECT_ROOM: usize = 2 * section_room(PATH_BYTES)
-    + section_room(MAX_HOLDERS * size_of::<LockHolder>())
+    + section_room(HOLDERS_BYTES)
     + section_room(MAX_DESCRIPTORS * size_of::<Descriptor>());
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +111,7 @@ pub(crate) struct Round<'a, K: Kernel, H> {
     /// The first round that has not been swept: this one, unless some were missed.
     pub unswept: u64,
     pub pauses: u32,
+    pub sharers: Sharers<'a, K>,
 }
 
 impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
@@ -227,8 +229,10 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
         }
         let mut owner = None;
         record.section(SectionKind::LOCK_HOLDERS, |out| {
-            let mut len = 0;
-            owner = find_owner(kernel, &mut parked, &subject, |it| len += put_at(out, len, &it));
+            let (out, mut len) = (out.get_mut(..HOLDERS_BYTES).unwrap_or_default(), 0);
+            owner = find_owner(kernel, &mut parked, &subject, |holder| {
+                self.sharers.of(kernel, holder, |it| len += put_at(out, len, &it));
+            });
             // The list has no lock, so only what two walks agree on counts.
             if len != 0
                 && (owner == Some(TORN) || owner != find_owner(kernel, &mut parked, &subject, drop))

@@ -2,6 +2,7 @@
 
 use crate::{
     ffi::{self, Host, Lock, Uio, errno},
+    life,
     locks::locked,
     memory::FreeBsd,
     runs,
@@ -33,7 +34,7 @@ unsafe extern "C" fn sample_ioctl(host: Host, command: u64, data: NonNull<u8>) -
     let result = match command {
         IOCTL_INFO => typed(argument()).map(|info| *info = module_info()),
         IOCTL_START => typed::<Start>(argument())
-            .and_then(|start| locked(host, Lock::Descriptor, || Session::start(host, start))?),
+            .and_then(|start| locked(host, Lock::Descriptor, || life::start(host, start))?),
         IOCTL_STOP => with_session(host, Session::stop),
         IOCTL_FOLLOW => typed(argument()).and_then(|&mut pid| follow(host, pid)),
         IOCTL_READ_SOCKET => typed(argument()).and_then(read_socket),
@@ -143,9 +144,9 @@ extern "C" fn sample_readable(session: &Session, finished: &mut bool) -> i64 {
 
 /// # Safety
 ///
-/// See [`Session::destroy`].
+/// See [`life::destroy`].
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sample_close(session: NonNull<Session>) {
     // SAFETY: the caller's promise is the same.
-    unsafe { Session::destroy(session) }
+    unsafe { life::destroy(session) }
 }

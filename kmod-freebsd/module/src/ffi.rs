@@ -87,6 +87,7 @@ unsafe extern "C" {
         view: &mut MaybeUninit<ThreadView>,
     ) -> bool;
     pub safe fn sk_open_file(process: Proc, number: u32, file: &mut OpenFile<Vnode>) -> bool;
+    pub safe fn sk_has_file(process: Proc, pid: u32, file: u64, count: &mut u32) -> bool;
     pub fn sk_hold_file(file: Vnode);
     pub fn sk_release_file(file: Vnode);
     pub fn sk_name_file(file: Vnode, wanted: FileFlags, name: &mut NameFile);

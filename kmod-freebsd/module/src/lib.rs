@@ -6,6 +6,7 @@
 mod device;
 mod events;
 mod ffi;
+mod life;
 mod locks;
 mod memory;
 mod processes;

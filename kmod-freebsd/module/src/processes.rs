@@ -168,6 +168,10 @@ impl Kernel for FreeBsd {
         ffi::sk_open_file(process, number, &mut file).then_some(file)
     }
 
+    fn has_file(&self, process: Proc, pid: u32, file: u64, count: &mut u32) -> bool {
+        ffi::sk_has_file(process, pid, file, count)
+    }
+
     fn any_thread(&self, process: Proc, pid: u32) -> Option<ThreadView> {
         let mut view = MaybeUninit::zeroed();
         // SAFETY: the view holds only integers.

@@ -1,27 +1,22 @@
-//! A descriptor's run, from its start to the descriptor's close.
+//! All that one descriptor's run owns.
 
 use crate::{
     ffi::{self, errno},
     locks::{UnderDescriptor, UnderTracker},
     memory::FreeBsd,
-    runs,
 };
 use core::{
-    alloc::Layout,
     cell::UnsafeCell,
-    ptr::NonNull,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 use sample_abi::{Probe, Start};
 use sample_engine::{
-    Buffer, Heap, Host, Limits, Reader, Refusal, Request, Run, SweepBudget, Sweeper, Tracker,
+    Buffer, Host, Limits, Reader, Refusal, Request, Run, SweepBudget, Sweeper, Tracker,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
 /// The most CPUs that FreeBSD supports.
 pub const MAX_CPUS: usize = 1024;
-/// The time that the timers get to be armed before the first slot.
-const LEAD_NS: u64 = 1_000_000;
 
 pub struct Session {
     pub number: u32,
@@ -32,7 +27,7 @@ pub struct Session {
     pub reader: UnderDescriptor<Reader<FreeBsd>>,
     /// Only the run's own thread touches this.
     pub sweeper: UnsafeCell<Sweeper<FreeBsd>>,
-    host: ffi::Host,
+    pub host: ffi::Host,
 }
 
 pub fn limits() -> Limits {
@@ -60,7 +55,7 @@ fn copy_in<T: FromBytes + IntoBytes>(address: u64, count: u32) -> Result<Buffer<
 }
 
 impl Session {
-    fn new(host: ffi::Host, start: &Start, limits: Limits) -> Result<Self, i32> {
+    pub fn new(host: ffi::Host, start: &Start, limits: Limits) -> Result<Self, i32> {
         static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
         limits.check(start).map_err(errno_of)?;
         let pids = copy_in::<u32>(start.pids, start.pid_count)?;
@@ -86,69 +81,9 @@ impl Session {
         })
     }
 
-    /// Starts the descriptor's run. The caller has the descriptor's lock.
-    pub fn start(host: ffi::Host, start: &mut Start) -> Result<(), i32> {
-        if ffi::sk_session(host).is_some() {
-            return Err(errno::EINVAL);
-        }
-        let limits = limits();
-        let session = Self::new(host, start, limits)?;
-        let place = FreeBsd::allocate(Layout::new::<Self>()).ok_or(errno::ENOMEM)?.cast::<Self>();
-        // SAFETY: the allocation is new, and fits a session.
-        let session = unsafe {
-            place.write(session);
-            place.as_ref()
-        };
-        // SAFETY: the host has no run, and the descriptor's lock keeps others from giving it one.
-        let ready = match unsafe { ffi::sk_prepare(host, session.run.timer_count()) } {
-            // SAFETY: `destroy` removes it before it frees it.
-            0 => unsafe { runs::add(session, limits.max_probes) },
-            error => Err(error),
-        };
-        if let Err(error) = ready {
-            // SAFETY: nothing has started, and nothing else has the session.
-            unsafe { Self::destroy(place) };
-            return Err(error);
-        }
-        start.run = session.number;
-        start.started_ns = ffi::sk_wall_clock().wrapping_add(LEAD_NS);
-        let timers = session.run.begin(ffi::sk_now().wrapping_add(LEAD_NS));
-        // SAFETY: the host is prepared for this many timers, and keeps the session until its close.
-        unsafe {
-            ffi::sk_set_session(host, place.cast());
-            for (index, (cpu, deadline)) in timers.enumerate() {
-                ffi::sk_start_timer(host, index, cpu, deadline);
-            }
-            ffi::sk_start_sweeper(host);
-        }
-        Ok(())
-    }
-
     pub fn stop(&self) {
         self.run.stop();
         ffi::sk_call_sweeper(self.host);
-    }
-
-    /// Ends the run, waits for its timers and its thread, and frees it.
-    ///
-    /// # Safety
-    ///
-    /// `place` must come from [`Session::start`], and no call on its descriptor may be running.
-    pub unsafe fn destroy(place: NonNull<Self>) {
-        // SAFETY: it is freed only below.
-        let session = unsafe { place.as_ref() };
-        session.run.abandon();
-        session.stop();
-        // SAFETY: the thread ends once the run is abandoned, and stops the timers first.
-        unsafe { ffi::sk_retire(session.host) };
-        runs::remove(session);
-        // SAFETY: no timer, thread or handler can reach it now.
-        unsafe {
-            let session = &mut *place.as_ptr();
-            session.tracker.get_mut().release_files(&session.kernel);
-            place.drop_in_place();
-            FreeBsd::free(place.cast(), Layout::new::<Self>());
-        }
     }
 }
 

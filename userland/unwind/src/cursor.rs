@@ -89,6 +89,15 @@ impl Cursor {
         self.floor = sp;
     }
 
+    /// Moves to interrupted code, which may be on another stack than the handler.
+    pub fn resume_interrupted(&mut self, sp: u64) {
+        /// A signal frame, with all vector registers, is smaller than this.
+        const LARGEST_SIGNAL_FRAME: u64 = 128 * 1024;
+        self.left_stack |= sp.wrapping_sub(self.floor) > LARGEST_SIGNAL_FRAME;
+        self.set_sp(sp);
+        self.interrupted = true;
+    }
+
     /// Refuses a caller's stack pointer that would make no progress. Only a function that has
     /// called no other can do without a frame.
     #[inline(always)]

@@ -1,25 +1,22 @@
 //! DWARF call frame information, from `.eh_frame` and `.debug_frame`.
 
 use crate::{
-    End, Image, Section, Truncation,
+    End, Image, Section,
     augmentation::without_flags,
-    cursor::{Cursor, bit},
-    rule::{self, Offsets, ReturnAddress, Rule},
-    stack::Memory,
+    cursor::bit,
+    general::{General, Recovery},
+    rule::{Offsets, ReturnAddress, Rule},
 };
 use gimli::{
     BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr,
-    Encoding, EndianSlice, EvaluationResult, FrameDescriptionEntry, LittleEndian, Register,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value, Vendor,
+    EndianSlice, FrameDescriptionEntry, LittleEndian, Register, RegisterRule, UnwindContext,
+    UnwindExpression, UnwindSection, Vendor,
 };
 use sample_arch::Isa;
 use std::{
     cell::{OnceCell, RefCell},
     ops::Range,
 };
-
-/// Real expressions take a dozen operations; a damaged one may loop.
-const MAX_OPERATIONS: u32 = 256;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = FrameDescriptionEntry<Bytes<'a>>;
@@ -174,7 +171,8 @@ fn rule_at<'a, S: UnwindSection<Bytes<'a>>>(
         is_signal_frame: entry.is_signal_trampoline(),
         encoding: entry.cie().encoding(),
     };
-    let rule = general.as_offsets(isa).map_or_else(|| Rule::General(general.into()), Rule::Offsets);
+    let rule =
+        as_offsets(&general, isa).map_or_else(|| Rule::General(general.into()), Rule::Offsets);
     Some((rule, covered))
 }
 
@@ -212,126 +210,26 @@ fn declares_root<'a, S: UnwindSection<Bytes<'a>>>(
     undefined
 }
 
-/// A row of an unwind table, in full.
-pub(crate) struct General {
-    top: Recovery,
-    return_address: Recovery,
-    registers: Box<[(u16, Recovery)]>,
-    pub is_signal_frame: bool,
-    encoding: Encoding,
-}
-
-/// How to get one of the caller's values.
-enum Recovery {
-    Register(u16, i64),
-    FromTop(i64),
-    Slot(i64),
-    SlotAt(Box<[u8]>),
-    Value(Box<[u8]>),
-}
-
-impl General {
-    fn as_offsets(&self, isa: &Isa) -> Option<Offsets> {
-        let Recovery::Register(base, top) = self.top else { return None };
-        let return_address = match self.return_address {
-            Recovery::Slot(slot) => ReturnAddress::At(slot.try_into().ok()?),
-            Recovery::Register(register, 0) => ReturnAddress::In(register),
-            _ => return None,
-        };
-        let mut saved = Vec::new();
-        for &(register, ref recovery) in &self.registers {
-            match *recovery {
-                Recovery::Register(same, 0) if same == register => {}
-                Recovery::FromTop(0) if register == isa.sp => {}
-                Recovery::Slot(slot) if register != isa.sp => {
-                    saved.push((register, slot.try_into().ok()?));
-                }
-                _ => return None,
-            }
-        }
-        let saved = saved.into();
-        let offsets = Offsets { base, top, return_address, saved, ..Offsets::bare(isa, 0) };
-        (!self.is_signal_frame).then_some(offsets)
-    }
-
-    /// Moves `cursor` to the caller and gives its address. A failure leaves `cursor` as it was.
-    pub fn step(&self, cursor: &mut Cursor, memory: &mut Memory) -> Result<u64, End> {
-        let top = self.recover(&self.top, None, cursor, memory)?;
-        let address = self.recover(&self.return_address, Some(top), cursor, memory)?;
-        let (mut caller, mut sp) = (cursor.clone(), top);
-        caller.retain(cursor.isa.callee_saved);
-        for &(register, ref recovery) in &self.registers {
-            match self.recover(recovery, Some(top), cursor, memory) {
-                value if register == cursor.isa.sp => sp = value?,
-                Ok(value) => caller.set(register, value),
-                Err(_) => caller.retain(!bit(register)),
-            }
-        }
-        if self.is_signal_frame {
-            rule::resume_interrupted(&mut caller, sp);
-        } else {
-            cursor.check_progress(sp)?;
-            caller.set_sp(sp);
-            caller.interrupted = false;
-        }
-        *cursor = caller;
-        Ok(address)
-    }
-
-    fn recover(
-        &self,
-        recovery: &Recovery,
-        top: Option<u64>,
-        cursor: &Cursor,
-        memory: &mut Memory,
-    ) -> Result<u64, End> {
-        let from_top = |offset| {
-            top.map(|top| top.wrapping_add_signed(offset)).ok_or(End::Cut(Truncation::NoUnwindInfo))
-        };
+/// The same rule in its quick form, if it has one.
+fn as_offsets(general: &General, isa: &Isa) -> Option<Offsets> {
+    let Recovery::Register(base, top) = general.top else { return None };
+    let return_address = match general.return_address {
+        Recovery::Slot(slot) => ReturnAddress::At(slot.try_into().ok()?),
+        Recovery::Register(register, 0) => ReturnAddress::In(register),
+        _ => return None,
+    };
+    let mut saved = Vec::new();
+    for &(register, ref recovery) in &general.registers {
         match *recovery {
-            Recovery::Register(register, offset) => {
-                Ok(cursor.get(register, memory)?.wrapping_add_signed(offset))
+            Recovery::Register(same, 0) if same == register => {}
+            Recovery::FromTop(0) if register == isa.sp => {}
+            Recovery::Slot(slot) if register != isa.sp => {
+                saved.push((register, slot.try_into().ok()?));
             }
-            Recovery::FromTop(offset) => from_top(offset),
-            Recovery::Slot(offset) => memory.word(from_top(offset)?),
-            Recovery::SlotAt(ref code) => {
-                let slot = self.evaluate(code, top, cursor, memory)?;
-                memory.word(slot)
-            }
-            Recovery::Value(ref code) => self.evaluate(code, top, cursor, memory),
+            _ => return None,
         }
     }
-
-    fn evaluate(
-        &self,
-        code: &[u8],
-        top: Option<u64>,
-        cursor: &Cursor,
-        memory: &mut Memory,
-    ) -> Result<u64, End> {
-        let mut evaluation =
-            gimli::Expression(Bytes::new(code, LittleEndian)).evaluation(self.encoding);
-        evaluation.set_max_iterations(MAX_OPERATIONS);
-        if let Some(top) = top {
-            evaluation.set_initial_value(top);
-        }
-        let mut progress = evaluation.evaluate();
-        loop {
-            progress = match progress.map_err(|_| End::Cut(Truncation::NoUnwindInfo))? {
-                EvaluationResult::Complete => break,
-                EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
-                    let value = memory.word(address)? & u64::MAX >> (64 - 8 * size);
-                    evaluation.resume_with_memory(Value::Generic(value))
-                }
-                EvaluationResult::RequiresRegister { register, .. } => {
-                    let is_pc = Some(register.0) == cursor.isa.pc;
-                    let value = if is_pc { cursor.pc } else { cursor.get(register.0, memory)? };
-                    evaluation.resume_with_register(Value::Generic(value))
-                }
-                _ => return Err(End::Cut(Truncation::NoUnwindInfo)),
-            };
-        }
-        let value = evaluation.value_result().ok_or(End::Cut(Truncation::NoUnwindInfo))?;
-        value.to_u64(u64::MAX).map_err(|_| End::Cut(Truncation::NoUnwindInfo))
-    }
+    let saved = saved.into();
+    let offsets = Offsets { base, top, return_address, saved, ..Offsets::bare(isa, 0) };
+    (!general.is_signal_frame).then_some(offsets)
 }

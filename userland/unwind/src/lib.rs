@@ -38,6 +38,7 @@ mod augmentation;
 mod code;
 mod cursor;
 mod dwarf;
+mod general;
 mod go;
 mod module;
 mod no_table;
@@ -45,6 +46,7 @@ mod recover;
 mod rule;
 mod shortcut;
 mod stack;
+mod steps;
 mod walk;
 
 pub use code::{Code, GoFrame, Image, Instructions, Mark, Region};

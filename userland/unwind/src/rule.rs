@@ -3,13 +3,10 @@
 use crate::{
     End, GoFrame,
     cursor::{Cursor, bit},
-    dwarf::General,
+    general::General,
     stack::Memory,
 };
 use sample_arch::isa::{FrameLayout, Framing, Isa, SignalFrame, Stub, StubKind};
-
-/// A signal frame, with all vector registers, is smaller than this.
-const LARGEST_SIGNAL_FRAME: u64 = 128 * 1024;
 
 pub(crate) enum Rule {
     /// Nearly every frame.
@@ -217,13 +214,6 @@ pub(crate) fn step_over_signal(
     }
     let interrupted_sp = interrupted.get(isa.sp, memory)?;
     *cursor = interrupted;
-    resume_interrupted(cursor, interrupted_sp);
+    cursor.resume_interrupted(interrupted_sp);
     Ok(pc)
-}
-
-/// Makes `cursor` that of interrupted code, which may be on another stack than the handler.
-pub(crate) fn resume_interrupted(cursor: &mut Cursor, sp: u64) {
-    cursor.left_stack |= sp.wrapping_sub(cursor.floor) > LARGEST_SIGNAL_FRAME;
-    cursor.set_sp(sp);
-    cursor.interrupted = true;
 }

@@ -5,8 +5,8 @@ use crate::{
     cursor::Cursor,
     module::{Arrival, Site},
     rule::{self, Rule},
-    shortcut::Steps,
     stack::Memory,
+    steps::Steps,
 };
 use rustc_hash::FxHashMap;
 use sample_arch::{
@@ -171,7 +171,7 @@ impl<C: Code> Walk<'_, C> {
                 return end;
             }
             if let Some(word) = returned_by {
-                self.steps.learn(cursor.isa, self.code_id, word, &spot, frame);
+                self.steps.learn(cursor.isa, self.code_id, word, &spot.site.rule, frame);
             }
             if self.has_dropped_registers && spot.site.rule.needs_other_registers(cursor.isa) {
                 self.must_start_again = true;

@@ -41,8 +41,6 @@ fn assert_owed(program: &Program, wait: &WaitGroup, relation: &str) {
 
 /// In `object`, `PORT` and `FOLDER` stand for the fixture's.
 fn check(mode: &str, object: &str, relation: &str) {
-    let is_known_gap = mode == "flock" && cfg!(target_os = "freebsd");
-    require!(!is_known_gap, "the holder of a briefly held flock, which is not found on FreeBSD");
     require!(relation != "waker" || is_root(), "root, for wakers");
     let (case, causes) = (Case::alone(), fixture!("causes"));
     let options = if relation == "waker" { &["--wakers"][..] } else { &[] };

@@ -20,6 +20,9 @@ pub fn assert_old_or_offsets(recording: &Recording, stacks: &Stacks, file: &str)
         let by_offset = |name: &&str| name.starts_with(&format!("{file}+0x"));
         stacks.assert_share(50, "offsets", |stack| stack.names().iter().any(by_offset));
         recording.output.assert_says(file);
+    } else {
+        let denies_names = |line: &&str| line.contains(file) && line.contains("not named");
+        assert_eq!(recording.output.stderr.lines().find(denies_names), None);
     }
     let report = recording.report(&[]).stdout;
     assert!(!report.contains(" (deleted)"), "{report}");

@@ -1,8 +1,12 @@
 //! The walk of a file's granted locks, on made-up memory.
 
 use super::{mock::Mock, seeded};
-use crate::{Offsets, file_locks::FileLock};
+use crate::{
+    Listing, Offsets,
+    file_locks::{FileLock, Sharers},
+};
 use proptest::prelude::*;
+use sample_abi::LockHolder;
 
 const VNODE: u64 = 0x40;
 const STATE: u64 = 0x80;
@@ -73,6 +77,21 @@ fn an_owner_whose_fields_disagree_is_not_named() {
     for owner in [[0x40, PROCESS, 78], [0x20, 0xf11e, 77]] {
         assert_eq!(holders(SHARED, &[(EXCLUSIVE, [0, 99], owner)]), None);
     }
+}
+
+#[test]
+fn an_open_file_is_sought_among_the_processes_until_the_rounds_share_is_spent() {
+    let processes = Vec::from_iter((1..=20).map(|pid| Listing { process: Some(()), pid }));
+    let (kernel, mut sharers) = (Mock::default(), Sharers::new(&processes));
+    let mut pids = |file, pid| {
+        let mut pids = Vec::new();
+        sharers.of(&kernel, LockHolder { file, pid, reserved: 0 }, |it| pids.push(it.pid));
+        pids
+    };
+    assert_eq!(pids(0, 77), [77]);
+    assert_eq!(pids(0xf11e, 0), [3, 6, 9, 12, 15, 18]);
+    assert_eq!(pids(0xf11e, 0), [3, 6, 9, 12]);
+    assert_eq!(pids(0xf11e, 0), [0]);
 }
 
 proptest! {

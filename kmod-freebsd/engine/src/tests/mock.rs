@@ -248,6 +248,10 @@ impl Kernel for Mock {
     fn open_file(&self, (): (), _: u32) -> Option<OpenFile<u64>> {
         None
     }
+    /// Every third process has it, and each has all the descriptors that it may.
+    fn has_file(&self, (): (), pid: u32, _: u64, _: &mut u32) -> bool {
+        pid.is_multiple_of(3)
+    }
     fn any_thread(&self, (): (), _: u32) -> Option<ThreadView> {
         None
     }

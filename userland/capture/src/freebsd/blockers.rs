@@ -3,9 +3,9 @@
 use super::{
     descriptors::{describe, descriptors_of, other_end, own_end},
     files::Files,
-    lookups::{Lookups, OpenFiles, Opened},
+    lookups::{Identity, Lookups, OpenFiles, Opened},
     peek::is_still_waiting,
-    processes::{Identity, Processes},
+    processes::Processes,
     zfs,
 };
 use crate::{
@@ -163,9 +163,12 @@ impl Owners<'_> {
 
     /// All of the holders of a file lock, or none.
     fn holding_processes(&mut self, waiting: &abi::Waiting, record: &Record<'_>) -> Vec<u32> {
+        let is_first_look =
+            record.fixed::<abi::Waiting>().is_ok_and(|it| it.thread.time == waiting.thread.time);
         let mut pids = Vec::new();
         for holder in lock_holders(record) {
-            if holder.pid != 0 {
+            // An open file can pass to other processes while the wait lasts.
+            if holder.pid != 0 && (holder.file == 0 || is_first_look) {
                 pids.push(holder.pid);
                 continue;
             }

@@ -8,10 +8,11 @@ use super::{
     blockers::Owners,
     descriptors::descriptors_of,
     files::{Files, path_of},
+    lookups::Identity,
     lookups::Lookups,
     open_waits::{OpenWait, OpenWaits, Watched},
     peek::{Memory, is_still_waiting},
-    processes::{Identity, Processes, mappings_of},
+    processes::{Processes, mappings_of},
     snapshot::with_snapshot,
 };
 use crate::{

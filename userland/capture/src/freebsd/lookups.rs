@@ -1,10 +1,12 @@
 //! What the decoder asks of the system, beyond the records.
 
-use super::processes::Identity;
 use crate::Waker;
 use rustc_hash::FxHashMap;
 use sample_abi::{FileFlags, NameFile};
 use std::rc::Rc;
+
+/// A pid, and when its process was born.
+pub type Identity = (u32, u64);
 
 /// What a descriptor gives a process a share in. Each is told by an address in the kernel, or by a
 /// digest of its addresses.

@@ -1,7 +1,7 @@
 //! The waits that have begun and not ended. The kernel writes each once, so those whose cause is
 //! found in userland are looked at again, less often as they age.
 
-use super::{ages::Age, processes::Identity};
+use super::{ages::Age, lookups::Identity};
 use crate::{ProcessKey, Wait};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;

@@ -2,8 +2,8 @@
 //! another's, so each caller checks it.
 
 use super::{
+    lookups::Identity,
     lookups::{Definitions, KernelPart, Lookups},
-    processes::Identity,
 };
 use crate::ProcessMemory;
 use sample_abi::{self as abi, until_nul};

@@ -2,6 +2,7 @@
 
 use super::{
     files::{Files, path_of},
+    lookups::Identity,
     spaces::{Layout, Spaces},
 };
 use crate::{
@@ -22,9 +23,6 @@ use zerocopy::FromBytes;
 
 /// A process runs on for a moment after it has left the kernel's list.
 const AFTERLIFE_NS: u64 = 1_000_000_000;
-
-/// A pid, and when its process was born.
-pub type Identity = (u32, u64);
 
 pub struct Program {
     pub process: Process,

@@ -1,7 +1,7 @@
 //! A backtrace of kgdb whose lines are still coming. Its frames span lines, and carry their own
 //! arguments and places in the source.
 
-use super::report::Start;
+use super::start::Start;
 use crate::arch::{FREEBSD_X86_TRAP_ENTRY, NULL_PAGE_END};
 use crate::syntax::cursor::Cursor;
 use crate::syntax::kgdb::{self, Invocation, Level};

@@ -1,7 +1,7 @@
 //! The line that says why. Kernels print it just before their usual words, or in place of them.
 
 use super::clock::Moment;
-use super::report::Start;
+use super::start::Start;
 
 /// A message this much older than a report has nothing to do with it.
 const MAX_AGE_SECONDS: u64 = 5;

@@ -19,6 +19,7 @@ mod prefix;
 pub(crate) mod pstore;
 mod report;
 mod shape;
+mod start;
 mod streams;
 mod tables;
 

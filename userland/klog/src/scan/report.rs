@@ -1,8 +1,8 @@
 //! What the lines before a list have said, kept until the list comes.
 
-use super::Line;
 use super::cause::CauseLine;
 use super::clock::Moment;
+use super::start::Start;
 use crate::arch::Arch;
 use crate::syntax::{self, HeaderFacts};
 use crate::trace::{Fault, Frame, Kind, Register, Task, Trace};
@@ -14,27 +14,6 @@ const MAX_STRAYS: u32 = 60;
 const MAX_PAUSE_SECONDS: u64 = 60;
 /// More registers than any dump has.
 pub(super) const MAX_REGISTERS: usize = 96;
-
-/// Where something stands in the log.
-#[derive(Clone)]
-pub(super) struct Start {
-    /// In the order of time.
-    pub position: u64,
-    pub line: u64,
-    pub time: Option<String>,
-    pub moment: Moment,
-}
-
-impl Start {
-    pub fn of(line: &Line, position: u64) -> Self {
-        Self {
-            position,
-            line: line.number,
-            time: line.stamp.as_ref().map(|stamp| stamp.text.clone()),
-            moment: line.stamp.as_ref().map(|stamp| stamp.moment()).unwrap_or_default(),
-        }
-    }
-}
 
 #[derive(Clone)]
 struct Reason {

@@ -3,8 +3,7 @@
 use super::{
     super::{
         descriptors::socket_keys,
-        lookups::{Definitions, KernelPart, Lookups, OpenFiles, Opened, Relatives},
-        processes::Identity,
+        lookups::{Definitions, Identity, KernelPart, Lookups, OpenFiles, Opened, Relatives},
         wakeups::Wakeups,
     },
     definitions,

@@ -3,7 +3,7 @@
 use super::{MAX_STRAYS, TraceBuilder};
 use crate::arch::System;
 use crate::scan::backtrace::Backtrace;
-use crate::scan::report::Start;
+use crate::scan::start::Start;
 use crate::syntax::{Entry, Event, Style};
 use crate::trace::Kind;
 
