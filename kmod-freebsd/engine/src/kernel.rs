@@ -62,9 +62,12 @@ pub trait Interrupted: KernelMemory {
 pub struct ThreadMark {
     /// The thread's id.
     pub tid: u32,
-    /// From the top: a number that rises with each context switch, 5 bits of reasons
-    /// not to run, and 3 bits of state.
-    pub stamp: u32,
+    /// A number that rises with each context switch.
+    pub switches: u32,
+    /// 5 bits of reasons not to run. They are 0 in every state but one.
+    pub inhibitors: u32,
+    /// The scheduler's state, up to [`ThreadMark::RUNNING`].
+    pub state: u32,
 }
 
 impl ThreadMark {
@@ -73,19 +76,12 @@ impl ThreadMark {
     /// The state of a thread that is on a CPU.
     pub const RUNNING: u32 = 4;
 
-    /// Packs a mark.
+    /// One word that changes when the thread switches or its state does. The factor keeps fewer
+    /// than 50 million switches from making up for a change of state.
     #[inline(always)]
-    pub const fn new(tid: u32, switches: u32, inhibitors: u32, state: u32) -> Self {
-        Self { tid, stamp: (switches << 8).wrapping_add(inhibitors << 3).wrapping_add(state) }
-    }
-
-    pub(crate) const fn state(self) -> u32 {
-        self.stamp & 7
-    }
-
-    /// Whether the thread has not left a CPU since it had `stamp`.
-    pub(crate) const fn no_switch_since(self, stamp: u32) -> bool {
-        self.stamp >> 8 == stamp >> 8
+    pub(crate) const fn stamp(self) -> u64 {
+        let state = self.state.wrapping_sub(self.inhibitors);
+        self.switches.wrapping_mul(0x9e37_79b9).wrapping_add(state) as u64
     }
 }
 
@@ -194,7 +190,7 @@ pub enum Listed<'a, K: Kernel + ?Sized> {
 
 /// The threads of a locked process.
 pub trait ThreadList<K: Kernel + ?Sized> {
-    /// Passes over the threads that `known` says are unchanged. Gives the first that is not.
+    /// Passes over the threads that `known` says are unchanged. Gives the one after those.
     fn next_changed(&mut self, known: &mut crate::Known<'_, K>) -> Option<(K::Thread, ThreadMark)>;
 }
 
@@ -218,8 +214,15 @@ pub trait Kernel: Machine {
     fn physical_address(&self, address: u64) -> Option<u64>;
     /// Copies as much of the list of processes as fits. Gives its length, unless its lock is busy.
     fn list_processes(&self, out: &mut [Listing<Self::Process>]) -> Option<usize>;
-    /// Visits a listed process, unless it has exited since.
-    fn visit_process(&self, process: Self::Process, pid: u32, visit: impl FnOnce(Listed<'_, Self>));
+    /// Visits a listed process, unless it has exited since. Its list begins at `from`, a thread and
+    /// its id. If that one is no longer parked there, the process counts as busy.
+    fn visit_process(
+        &self,
+        process: Self::Process,
+        pid: u32,
+        from: Option<(Self::Thread, u32)>,
+        visit: impl FnOnce(Listed<'_, Self>),
+    );
     /// A thread's mark, without any lock.
     fn peek(&self, thread: Self::Thread) -> ThreadMark;
     /// Calls `walk` while thread `tid` is kept from running, then finds its lock's owner.

@@ -1,10 +1,10 @@
 //! The pass over all threads in each round, which finds those that changed.
 
 use crate::{
-    Buffer, Host, Kernel, Limits, Listed, Listing, Run, ThreadList, ThreadMark,
+    Buffer, Host, Kernel, Known, Limits, Listed, Listing, ProcessMark, Run, ThreadList, ThreadMark,
     file_locks::Sharers,
     pace::Pace,
-    table::{Entry, Table},
+    table::Table,
     waits::{Ledger, NO_STAMP, Ran, Round, Wait, Watched},
 };
 
@@ -12,63 +12,15 @@ use crate::{
 const REFRESH_ENTRIES: usize = 64;
 /// but for no more than this many waits.
 const REFRESH_WAITS: usize = 8;
-/// How many processes are listed for each hold of the tracker, which exits wait for.
+/// How many processes are told to the tracker in one hold of it, which exits wait for.
 const PROCESSES_IN_A_HOLD: usize = 32;
-
-/// The threads that the sweep knows.
-pub struct Known<'a, K: Kernel + ?Sized> {
-    table: &'a mut Table<Watched<K>, K::Heap>,
-    pass: u32,
-    unchanged: usize,
-}
-
-impl<K: Kernel + ?Sized> Known<'_, K> {
-    /// The first thread, from `thread` on, that may not be as it was. `look` gives a thread's mark
-    /// and the next in its list.
-    ///
-    /// Threads enter the table in the order of their list, so the next thread is usually the next
-    /// entry. The inner loop is then all that a thread costs while it stays parked.
-    #[inline(always)]
-    pub fn first_changed(
-        &mut self,
-        mut thread: K::Thread,
-        look: impl Fn(K::Thread) -> (ThreadMark, Option<K::Thread>),
-    ) -> Option<K::Thread> {
-        for _ in 0..self.table.len() {
-            let Some(index) = self.table.find(look(thread).0.tid) else { break };
-            let (passed, next) = pass_over(self.table.starting_at(index), self.pass, thread, &look);
-            self.unchanged += passed;
-            thread = next?;
-            if passed == 0 {
-                break;
-            }
-        }
-        Some(thread)
-    }
-}
-
-/// Gives how many of `entries` are the threads from `thread` on, unchanged, and the thread after
-/// those. It is a function of its own so that all that it uses fits in registers.
-#[inline(never)]
-fn pass_over<K: Kernel + ?Sized>(
-    entries: &mut [Entry<Watched<K>>],
-    pass: u32,
-    mut thread: K::Thread,
-    look: &impl Fn(K::Thread) -> (ThreadMark, Option<K::Thread>),
-) -> (usize, Option<K::Thread>) {
-    let mut passed = 0;
-    for entry in entries {
-        let (mark, next) = look(thread);
-        if mark != (ThreadMark { tid: entry.id, stamp: entry.value.stamp }) {
-            break;
-        }
-        entry.seen = pass;
-        passed += 1;
-        let Some(next) = next else { return (passed, None) };
-        thread = next;
-    }
-    (passed, Some(thread))
-}
+/// The work in one hold of a process's lock, which fork and exit need. An unchanged thread counts 1.
+const WORK_IN_A_HOLD: usize = 4096;
+const WORK_OF_A_CHANGE: usize = 16;
+/// Enough holds for more threads than a kernel can have.
+const MAX_HOLDS: usize = 1 << 16;
+/// How often to begin a list of threads, if it cannot be taken up where it was left.
+const ATTEMPTS: usize = 3;
 
 /// What a pass over the list of processes found.
 pub(crate) struct Pass {
@@ -86,7 +38,8 @@ pub(crate) struct Sweep<K: Kernel> {
     pub ledger: Ledger,
     pub pace: Pace,
     pass: u32,
-    seen: usize,
+    /// How many of the known threads the last pass found.
+    seen: Option<usize>,
     refresh_cursor: usize,
 }
 
@@ -99,7 +52,7 @@ impl<K: Kernel> Sweep<K> {
             ledger: Ledger::default(),
             pace: Pace::default(),
             pass: 0,
-            seen: 0,
+            seen: None,
             refresh_cursor: 0,
         })
     }
@@ -123,7 +76,7 @@ impl<K: Kernel> Sweep<K> {
         with_threads: bool,
     ) -> Pass {
         self.pass = self.pass.wrapping_add(1);
-        self.seen = 0;
+        self.seen = Some(0);
         host.with_tracker(|tracker| tracker.begin_pass());
         let count = self.copy_list(kernel);
         let (mut pass, own_tid) =
@@ -132,34 +85,30 @@ impl<K: Kernel> Sweep<K> {
         let mut rest = 0..self.listed;
         // Each turn takes at least one of the rest.
         while !rest.is_empty() {
+            let mut batch = [None; PROCESSES_IN_A_HOLD];
+            for place in &mut batch {
+                *place = rest.find_map(|index| {
+                    let &Listing { process, pid } = self.listings.get(index)?;
+                    let process = process.filter(|_| run.filter.matches(pid))?;
+                    let own_tid = with_threads.then_some(own_tid);
+                    Some((process, pid, self.list_process(kernel, process, pid, own_tid)?))
+                });
+                if rest.is_empty() {
+                    break;
+                }
+            }
             host.with_tracker(|tracker| {
-                let enough = pass.processes + PROCESSES_IN_A_HOLD;
-                while let Some(index) = (pass.processes < enough).then(|| rest.next()).flatten() {
-                    let Some(&Listing { process: Some(process), pid }) = self.listings.get(index)
-                    else {
-                        continue;
-                    };
-                    if !run.filter.matches(pid) {
-                        continue;
-                    }
-                    kernel.visit_process(process, pid, |listed| {
-                        pass.processes += 1;
-                        pass.has_target |= !run.filter.is_followed(pid);
-                        match listed {
-                            Listed::Locked { mark, threads } => {
-                                tracker.saw(pid, process, mark);
-                                if with_threads {
-                                    self.list_threads(process, threads, own_tid);
-                                }
-                            }
-                            // Known threads can be looked at without their process's lock.
-                            Listed::Busy { threads } => {
-                                if !tracker.saw_busy(pid) && with_threads {
-                                    self.ledger.dropped += u64::from(threads);
-                                }
-                            }
+                for &(process, pid, found) in batch.iter().map_while(Option::as_ref) {
+                    pass.processes += 1;
+                    pass.has_target |= !run.filter.is_followed(pid);
+                    match found {
+                        Ok(mark) => tracker.saw(pid, process, mark),
+                        // Known threads can be looked at without their process's lock.
+                        Err(threads) if !tracker.saw_busy(pid) && with_threads => {
+                            self.ledger.dropped += u64::from(threads);
                         }
-                    });
+                        Err(_) => {}
+                    }
                 }
             });
             if !self.pace.step(kernel, host, run) {
@@ -176,16 +125,59 @@ impl<K: Kernel> Sweep<K> {
         pass
     }
 
-    fn list_threads(&mut self, process: K::Process, threads: &mut dyn ThreadList<K>, own_tid: u32) {
+    /// Gives a process's mark, or about how many threads it has if it is busy, unless it has exited.
+    /// With `own_tid`, it queues the other threads that changed.
+    fn list_process(
+        &mut self,
+        kernel: &K,
+        process: K::Process,
+        pid: u32,
+        own_tid: Option<u32>,
+    ) -> Option<Result<ProcessMark, u32>> {
+        let (mut from, mut attempts, mut found) = (None, 1, None);
+        for _ in 0..MAX_HOLDS {
+            self.threads.reserve(WORK_IN_A_HOLD / WORK_OF_A_CHANGE);
+            let resumes = from.is_some();
+            found = None;
+            kernel.visit_process(process, pid, from.take(), |listed| match listed {
+                Listed::Locked { mark, threads } => {
+                    found = Some(Ok(mark));
+                    from = own_tid.and_then(|own_tid| self.list_threads(process, threads, own_tid));
+                }
+                Listed::Busy { threads } => found = Some(Err(threads)),
+            });
+            if resumes && matches!(found, Some(Err(_))) && attempts < ATTEMPTS {
+                // Threads will be counted twice, so the count tells nothing.
+                (attempts, self.seen) = (attempts + 1, None);
+            } else if from.is_none() {
+                break;
+            }
+        }
+        found
+    }
+
+    /// Gives the parked thread at which to go on, if there is too much to do in one hold.
+    fn list_threads(
+        &mut self,
+        process: K::Process,
+        threads: &mut dyn ThreadList<K>,
+        own_tid: u32,
+    ) -> Option<(K::Thread, u32)> {
+        let mut left = WORK_IN_A_HOLD;
         // The list ends after a bounded number of threads.
         loop {
-            let mut known = Known { table: &mut self.threads, pass: self.pass, unchanged: 0 };
+            let mut known = Known { table: &mut self.threads, pass: self.pass, left };
             let changed = threads.next_changed(&mut known);
-            self.seen += known.unchanged;
-            let Some((thread, mark)) = changed else { return };
-            let is_sampled = mark.state() != ThreadMark::INACTIVE && mark.tid != own_tid;
+            self.seen = self.seen.map(|seen| seen + left - known.left);
+            let (thread, mark) = changed?;
+            let is_parked = !matches!(mark.state, ThreadMark::INACTIVE | ThreadMark::RUNNING);
+            if known.left == 0 && is_parked {
+                return Some((thread, mark.tid));
+            }
+            left = known.left.saturating_sub(WORK_OF_A_CHANGE);
+            let is_sampled = mark.state != ThreadMark::INACTIVE && mark.tid != own_tid;
             if is_sampled && self.note(process, thread, mark).is_none() {
-                self.ledger.dropped += u64::from(mark.state() != ThreadMark::RUNNING);
+                self.ledger.dropped += u64::from(is_parked);
             }
         }
     }
@@ -193,9 +185,9 @@ impl<K: Kernel> Sweep<K> {
     fn note(&mut self, process: K::Process, thread: K::Thread, mark: ThreadMark) -> Option<()> {
         let index = self.threads.find_or_add(mark.tid)?;
         let entry = self.threads.at(index)?;
-        entry.seen = self.pass;
-        self.seen += 1;
-        if entry.value.stamp != mark.stamp {
+        (entry.seen, entry.seen_after) = (self.pass, 0);
+        self.seen = self.seen.map(|seen| seen + 1);
+        if entry.value.stamp != mark.stamp() {
             entry.value.handles = Some((process, thread));
             self.threads.enqueue(index);
         }
@@ -211,7 +203,7 @@ impl<K: Kernel> Sweep<K> {
         number: u64,
         unswept: u64,
     ) {
-        if self.seen < self.threads.len() {
+        if self.seen != Some(self.threads.len()) {
             self.queue_unseen(kernel);
         }
         self.queue_those_that_ran(run, number);
@@ -237,14 +229,18 @@ impl<K: Kernel> Sweep<K> {
 
     /// Those that exited, or whose process was busy.
     fn queue_unseen(&mut self, kernel: &K) {
-        for index in 0..self.threads.len() {
-            let Some(entry) = self.threads.at(index).filter(|entry| entry.seen != self.pass) else {
-                continue;
-            };
-            let mark = entry.value.handles.map(|(_, thread)| kernel.peek(thread));
-            if mark != Some(ThreadMark { tid: entry.id, stamp: entry.value.stamp }) {
-                self.threads.enqueue(index);
+        let mut index = 0;
+        // Each turn passes at least one entry.
+        while let Some(entry) = self.threads.at(index) {
+            if entry.seen == self.pass {
+                index += entry.seen_after as usize;
+            } else {
+                let mark = entry.value.handles.map(|(_, thread)| kernel.peek(thread));
+                if mark.map(|it| (it.tid, it.stamp())) != Some((entry.id, entry.value.stamp)) {
+                    self.threads.enqueue(index);
+                }
             }
+            index += 1;
         }
     }
 

@@ -10,6 +10,8 @@ pub(crate) struct Entry<V> {
     pub id: u32,
     /// The last pass that found it.
     pub seen: u32,
+    /// How many entries after it that pass found too, without marking them.
+    pub seen_after: u32,
     next_in_bucket: u32,
     next_queued: Option<u32>,
     pub value: V,
@@ -92,11 +94,18 @@ impl<V: Copy + Default, H: Heap> Table<V, H> {
         Some(index)
     }
 
+    /// Makes room for `more` entries, at most as many as a new table has, ahead of need.
+    pub fn reserve(&mut self, more: usize) {
+        if self.len.saturating_add(more).min(self.limit) > self.entries.len() {
+            self.grow();
+        }
+    }
+
     /// Entries keep their indices.
     #[cold]
     fn grow(&mut self) -> Option<()> {
-        let mut larger = Self::with_capacity(self.len.checked_mul(2)?, self.limit)?;
-        for entry in self.entries.iter() {
+        let mut larger = Self::with_capacity(self.entries.len().checked_mul(2)?, self.limit)?;
+        for entry in self.entries.iter().take(self.len) {
             larger.push(*entry)?;
         }
         larger.queue = self.queue;

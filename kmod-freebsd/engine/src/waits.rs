@@ -17,7 +17,7 @@ use sample_abi::{
 use zerocopy::FromZeros;
 
 /// No mark has this stamp, so a thread that has it is looked at in every round.
-pub(crate) const NO_STAMP: u32 = u32::MAX;
+pub(crate) const NO_STAMP: u64 = u64::MAX;
 /// How often to try for a thread that keeps waking, or whose process is busy.
 const ATTEMPTS: usize = 3;
 /// The sweep waits for a reader that is making room, for this many pauses in a round.
@@ -57,7 +57,9 @@ pub(crate) enum Ran {
 
 /// What the sweep remembers of a thread.
 pub(crate) struct Watched<K: Kernel + ?Sized> {
-    pub stamp: u32,
+    pub stamp: u64,
+    /// Its count of switches when its wait was opened.
+    pub switches: u32,
     /// For a wait whose owner can change, what tells this owner from the next.
     pub owner: Option<u32>,
     pub handles: Option<(K::Process, K::Thread)>,
@@ -75,7 +77,14 @@ impl<K: Kernel + ?Sized> Copy for Watched<K> {}
 
 impl<K: Kernel + ?Sized> Default for Watched<K> {
     fn default() -> Self {
-        Self { stamp: NO_STAMP, owner: None, handles: None, wait: Wait::None, ran: Ran::No }
+        Self {
+            stamp: NO_STAMP,
+            switches: 0,
+            owner: None,
+            handles: None,
+            wait: Wait::None,
+            ran: Ran::No,
+        }
     }
 }
 
@@ -119,10 +128,10 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
     pub fn settle(&mut self, tid: u32, thread: &mut Watched<K>) {
         let ran = core::mem::replace(&mut thread.ran, Ran::No);
         let mark = thread.handles.map(|(_, handle)| self.kernel.peek(handle));
-        let mark = mark.filter(|mark| mark.tid == tid && mark.state() != ThreadMark::INACTIVE);
-        let same_wait = mark.is_some_and(|mark| mark.no_switch_since(thread.stamp))
+        let mark = mark.filter(|mark| mark.tid == tid && mark.state != ThreadMark::INACTIVE);
+        let same_wait = mark.is_some_and(|mark| mark.switches == thread.switches)
             && matches!(thread.wait, Wait::Open(_));
-        let running = mark.is_some_and(|mark| mark.state() == ThreadMark::RUNNING);
+        let running = mark.is_some_and(|mark| mark.state == ThreadMark::RUNNING);
         // It got its CPU after the deadline, so it was still waiting then.
         let just_woke =
             same_wait && running && ran != Ran::ThisRound && self.unswept == self.number;
@@ -245,14 +254,13 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
             // Had it run, the copies could be of another stack, program or file.
             core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
             let after = kernel.peek(handle);
-            (after.no_switch_since(mark.stamp) && after.state() != ThreadMark::RUNNING)
-                .then_some(())?;
+            (after.switches == mark.switches && after.state != ThreadMark::RUNNING).then_some(())?;
         }
         let first_round = self.first_round(&parked, time, earliest)?;
         record
             .commit(RecordKind::WAITING, &Waiting { thread: seen, first_round, wait: parked.wait });
 
-        thread.stamp = mark.stamp;
+        (thread.stamp, thread.switches) = (mark.stamp(), mark.switches);
         thread.wait = Wait::Open(first_round);
         thread.owner = owner;
         self.ledger.open += 1;

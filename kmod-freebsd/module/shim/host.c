@@ -59,16 +59,19 @@ sk_lock(struct sk_host *host, u_int lock)
 	if (lock == SK_DESCRIPTOR_LOCK)
 		return (sx_xlock_sig(&host->descriptor_lock));
 	mtx_lock(&host->tracker_lock);
+	host->tracker_locked_at = sbinuptime();
 	return (0);
 }
 
 void
 sk_unlock(struct sk_host *host, u_int lock)
 {
-	if (lock == SK_DESCRIPTOR_LOCK)
+	if (lock == SK_DESCRIPTOR_LOCK) {
 		sx_xunlock(&host->descriptor_lock);
-	else
-		mtx_unlock(&host->tracker_lock);
+		return;
+	}
+	sk_note_longest(&sk_longest_lock_ns, sk_nanoseconds(sbinuptime() - host->tracker_locked_at));
+	mtx_unlock(&host->tracker_lock);
 }
 
 void

@@ -13,6 +13,7 @@ _Static_assert(PID_MAX < 100000, "sample_abi::MAX_PIDS");
 
 /* More shadow objects than any real mapping has. */
 #define MAX_OBJECT_DEPTH 1024
+#define FEW_THREADS 32
 
 /* The process is locked. Only it may look at its own map once it is leaving it. */
 static struct sk_process_mark
@@ -68,9 +69,10 @@ is_alive_as(struct proc *p, uint32_t pid)
 /*
  * Locks a process that was listed, which stays readable whatever became of it.
  * Gives 0 if it did, -1 if it is gone or not yet made, else its thread count.
+ * A first thread that the caller has set must still be parked, with this id.
  */
 int
-sk_lock_listed(struct proc *p, uint32_t pid, struct sk_locked_process *locked)
+sk_lock_listed(struct proc *p, uint32_t pid, uint32_t tid, struct sk_locked_process *locked)
 {
 	if (!is_alive_as(p, pid))
 		return (-1);
@@ -80,14 +82,23 @@ sk_lock_listed(struct proc *p, uint32_t pid, struct sk_locked_process *locked)
 		PROC_UNLOCK(p);
 		return (-1);
 	}
-	locked->first_thread = FIRST_THREAD_IN_PROC(p);
+	if (locked->first_thread == NULL) {
+		locked->first_thread = FIRST_THREAD_IN_PROC(p);
+	} else if (!sk_is_parked_in(p, locked->first_thread, tid)) {
+		PROC_UNLOCK(p);
+		return (MAX(p->p_numthreads, 1));
+	}
+	/* With few threads, the clock would cost more than the hold. */
+	locked->locked_at = p->p_numthreads > FEW_THREADS ? sbinuptime() : 0;
 	locked->mark = mark_of(p);
 	return (0);
 }
 
 void
-sk_unlock_process(struct proc *p)
+sk_unlock_process(struct proc *p, const struct sk_locked_process *locked)
 {
+	if (locked->locked_at != 0)
+		sk_note_longest(&sk_longest_lock_ns, sk_nanoseconds(sbinuptime() - locked->locked_at));
 	PROC_UNLOCK(p);
 }
 

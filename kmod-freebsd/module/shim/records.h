@@ -115,6 +115,7 @@ struct sk_listing {
 struct sk_locked_process {
 	struct thread *first_thread;
 	struct sk_process_mark mark;
+	int64_t locked_at;
 };
 
 struct sk_map_cursor {
@@ -143,7 +144,7 @@ enum { SK_PATH = 1, SK_IDENTITY = 2 };
 
 /* Offsets in struct thread. */
 struct sk_thread_fields {
-	size_t next, tid, generation, switch_tick, inhibitors, state;
+	size_t next, tid, generation, inhibitors, state;
 };
 
 /* Offsets in the structures that Rust reads without a lock. */

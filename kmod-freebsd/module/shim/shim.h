@@ -35,6 +35,7 @@ struct sk_session;
 struct sk_host {
 	struct sx descriptor_lock;
 	struct mtx tracker_lock;
+	sbintime_t tracker_locked_at;
 	struct sk_session *session;	/* set once */
 	struct mtx reader_lock;
 	struct selinfo readers;
@@ -77,6 +78,7 @@ void sk_hooks_deregister(void);
 const void *sk_ram(uint64_t physical);
 
 /* threads.c */
+bool sk_is_parked_in(struct proc *, struct thread *, uint32_t tid);
 void sk_view_thread(struct thread *, struct sk_thread *);
 
 /* waits.c */

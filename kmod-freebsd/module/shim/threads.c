@@ -11,7 +11,6 @@ const struct sk_thread_fields sk_thread_fields = {
 	.next = offsetof(struct thread, td_plist.tqe_next),
 	.tid = offsetof(struct thread, td_tid),
 	.generation = offsetof(struct thread, td_generation),
-	.switch_tick = offsetof(struct thread, td_swvoltick),
 	.inhibitors = offsetof(struct thread, td_inhibitors),
 	.state = offsetof(struct thread, td_state),
 };
@@ -63,6 +62,17 @@ is_parked(struct thread *td)
 	return (state != TDS_INACTIVE && state != TDS_RUNNING);
 }
 
+/*
+ * A thread leaves its process only while it runs, and never parks again. So one
+ * that is parked and is p's stays on p's list while p is locked.
+ */
+bool
+sk_is_parked_in(struct proc *p, struct thread *td, uint32_t tid)
+{
+	return (is_parked(td) && atomic_load_acq_ptr((uintptr_t *)&td->td_proc) == (uintptr_t)p &&
+	    td->td_tid == (lwpid_t)tid);
+}
+
 static bool
 has_stack(struct thread *td __unused)
 {
@@ -87,13 +97,7 @@ sk_inspect(struct proc *p, struct thread *td, uint32_t tid,
 
 	if (!sk_try_lock_process(p))
 		return (false);
-	/*
-	 * A thread leaves its process only while it runs, and never parks again.
-	 * So one that is parked and is p's stays on p's list while p is locked.
-	 */
-	parked = p->p_state == PRS_NORMAL && is_parked(td) &&
-	    atomic_load_acq_ptr((uintptr_t *)&td->td_proc) == (uintptr_t)p &&
-	    td->td_tid == (lwpid_t)tid;
+	parked = p->p_state == PRS_NORMAL && sk_is_parked_in(p, td, tid);
 	if (parked) {
 		thread_lock(td);
 		began = sbinuptime();

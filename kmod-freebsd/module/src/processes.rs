@@ -29,9 +29,12 @@ impl Thread {
     fn mark(self, fields: &ThreadFields) -> ThreadMark {
         // SAFETY: the shim gives these offsets, and asserts that the fields have 32 bits.
         let word = |offset| unsafe { self.field::<u32>(offset) };
-        // The generation starts again with each thread; the tick tells two with one id apart.
-        let switches = word(fields.generation).wrapping_add(word(fields.switch_tick));
-        ThreadMark::new(word(fields.tid), switches, word(fields.inhibitors), word(fields.state))
+        ThreadMark {
+            switches: word(fields.generation),
+            inhibitors: word(fields.inhibitors),
+            state: word(fields.state),
+            tid: word(fields.tid),
+        }
     }
 }
 
@@ -91,15 +94,24 @@ impl Kernel for FreeBsd {
         unsafe { ffi::sk_list_processes(out.as_mut_ptr(), out.len()) }.try_into().ok()
     }
 
-    fn visit_process(&self, process: Proc, pid: u32, visit: impl FnOnce(Listed<'_, Self>)) {
-        let mut locked = ffi::LockedProcess::default();
-        // SAFETY: the shim checks what the handle has become, and it is unlocked below.
-        match u32::try_from(unsafe { ffi::sk_lock_listed(process, pid, &mut locked) }) {
+    fn visit_process(
+        &self,
+        process: Proc,
+        pid: u32,
+        from: Option<(Thread, u32)>,
+        visit: impl FnOnce(Listed<'_, Self>),
+    ) {
+        let (first_thread, tid) = from.unzip();
+        let mut locked = ffi::LockedProcess { first_thread, ..Default::default() };
+        // SAFETY: the shim checks what the handles have become. It is unlocked below.
+        match u32::try_from(unsafe {
+            ffi::sk_lock_listed(process, pid, tid.unwrap_or(0), &mut locked)
+        }) {
             Ok(0) => {
                 let threads = &mut Threads { next: locked.first_thread, left: MAX_THREADS };
                 visit(Listed::Locked { mark: locked.mark, threads });
                 // SAFETY: it was locked above.
-                unsafe { ffi::sk_unlock_process(process) };
+                unsafe { ffi::sk_unlock_process(process, &locked) };
             }
             Ok(threads) => visit(Listed::Busy { threads }),
             Err(_) => {}

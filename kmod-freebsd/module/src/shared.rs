@@ -76,6 +76,7 @@ pub struct Fired {
 pub struct LockedProcess {
     pub first_thread: Option<Thread>,
     pub mark: ProcessMark,
+    pub locked_at: i64,
 }
 
 #[derive(Default)]
@@ -97,7 +98,6 @@ pub struct ThreadFields {
     pub next: usize,
     pub tid: usize,
     pub generation: usize,
-    pub switch_tick: usize,
     pub inhibitors: usize,
     pub state: usize,
 }

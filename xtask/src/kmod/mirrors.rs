@@ -63,11 +63,11 @@ fn structures() -> Vec<(&'static str, usize, Vec<Member>)> {
         sk_process = ViewedProcess { record mark executable map_entries jail_name jail_root command command_bytes }
         sk_open_file = OpenVnode { vnode object kind }
         sk_listing = ListedProc { process pid }
-        sk_locked_process = LockedProcess { first_thread mark }
+        sk_locked_process = LockedProcess { first_thread mark locked_at }
         sk_map_cursor = MapCursor { map entry file trampoline vdso locked_at }
         sk_mapping = Mapping { start end offset file object kind }
         sk_file_name = NameFile { file run flags device inode size modified_ns path }
-        sk_thread_fields = ThreadFields { next tid generation switch_tick inhibitors state }
+        sk_thread_fields = ThreadFields { next tid generation inhibitors state }
     };
     let words = Offsets::NAMES.iter().enumerate().map(|(index, &name)| (name, 8 * index, 8));
     all.push(("sk_offsets", size_of::<Offsets>(), words.collect()));

@@ -66,7 +66,8 @@ impl Host<Mock> for Slow {
         work(&mut self.tracker.borrow_mut())
     }
     fn await_call(&self, _: u64) {
-        self.run.fire(&self.kernel, 0, &self.kernel.current(), &TimerBudget::new());
+        let fired = self.run.fire(&self.kernel, 0, &self.kernel.current(), &TimerBudget::new());
+        self.kernel.now.set(fired.next.unwrap_or(self.kernel.now.get()));
     }
     fn pause(&self, ns: u64) {
         let (last, longest) = self.stretch.get();
@@ -77,20 +78,38 @@ impl Host<Mock> for Slow {
     fn notify_reader(&self) {}
 }
 
-#[test]
-fn one_long_sweep_rests_on_its_way() {
-    const THREADS: usize = 10_000;
-    let limits = Limits { max_threads: THREADS as u32, ring_kb: 1024, ..LIMITS };
-    let start = &settings(SECOND, 1);
+/// Sweeps a crowd of parked threads. Also gives when it began.
+fn sweep(threads: usize, rounds: u64, inspection_ns: u64, refusals: usize) -> (Slow, u64) {
+    let limits = Limits { max_threads: threads as u32, ring_kb: 4096, ..LIMITS };
+    let start = &settings(SECOND, rounds);
     let run = Run::new(&Request { start, pids: &[], probes: &[], cpus: &[0], limits, seed: 0 });
     let (run, kernel) = (run.unwrap(), Mock::default());
     let began = run.begin(ORIGIN).next().unwrap().1;
     kernel.now.set(began);
-    kernel.inspection_cost.set(100_000);
-    kernel.threads.replace(vec![Thread { state: State::Asleep(0, 0), switches: 1 }; THREADS]);
+    kernel.inspection_cost.set(inspection_ns);
+    kernel.refusals.set(refusals);
+    kernel.threads.replace(vec![Thread { state: State::Asleep(0, 0), switches: 1 }; threads]);
     let tracker = RefCell::new(Tracker::new(&limits).unwrap());
     let host = Slow { kernel, run, tracker, budget: SweepBudget::new(), stretch: Cell::default() };
     Sweeper::new(&limits).unwrap().serve(&host.kernel, &host, &host.run);
+    (host, began)
+}
+
+#[test]
+fn a_long_list_of_threads_is_read_in_short_holds_and_none_is_missed() {
+    const THREADS: usize = 10_000;
+    for refusals in 0..3 {
+        let (Slow { kernel, .. }, _) = sweep(THREADS, 3, 0, refusals);
+        assert_eq!((kernel.inspections.get(), kernel.refusals.get()), (THREADS, 0));
+        // The mock looks at each thread twice.
+        assert!(kernel.most_peeks_in_a_hold.get() < THREADS, "{:?}", kernel.most_peeks_in_a_hold);
+    }
+}
+
+#[test]
+fn one_long_sweep_rests_on_its_way() {
+    const THREADS: usize = 10_000;
+    let (host, began) = sweep(THREADS, 1, 100_000, 0);
     assert_eq!((host.kernel.inspections.get(), host.cpu_time()), (THREADS, SECOND));
     let took = host.kernel.now.get() - began;
     assert!(took.abs_diff(5 * SECOND) < SECOND / 5, "{took} ns");

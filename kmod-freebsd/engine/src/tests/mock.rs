@@ -35,6 +35,10 @@ pub struct Mock {
     pub now: Cell<u64>,
     pub threads: RefCell<Vec<Thread>>,
     pub process_is_busy: Cell<bool>,
+    /// How many more times the list of threads cannot be taken up where it was left.
+    pub refusals: Cell<usize>,
+    pub peeks: Cell<usize>,
+    pub most_peeks_in_a_hold: Cell<usize>,
     pub inspections: Cell<usize>,
     /// How far each look at the clock moves it on.
     pub clock_cost: Cell<u64>,
@@ -146,7 +150,7 @@ impl ThreadList<Mock> for Threads<'_> {
     fn next_changed(&mut self, known: &mut Known<'_, Mock>) -> Option<(usize, ThreadMark)> {
         let Self(kernel, rest) = self;
         let first_in = |mut range: std::ops::Range<usize>| {
-            range.find(|&index| kernel.peek(index).state() != ThreadMark::INACTIVE)
+            range.find(|&index| kernel.peek(index).state != ThreadMark::INACTIVE)
         };
         let look = |index| (kernel.peek(index), first_in(index + 1..rest.end));
         let changed = known.first_changed(first_in(rest.clone())?, look)?;
@@ -178,23 +182,39 @@ impl Kernel for Mock {
         Some(1)
     }
 
-    fn visit_process(&self, (): (), _: u32, visit: impl FnOnce(Listed<'_, Self>)) {
-        let count = self.threads.borrow().len();
-        let threads = &mut Threads(self, 0..count);
-        visit(match self.process_is_busy.get() {
+    fn visit_process(
+        &self,
+        (): (),
+        _: u32,
+        from: Option<(usize, u32)>,
+        visit: impl FnOnce(Listed<'_, Self>),
+    ) {
+        let (first, count) = (from.map_or(0, |(index, _)| index), self.threads.borrow().len());
+        let threads = &mut Threads(self, first..count);
+        let is_refused =
+            from.is_some() && self.refusals.replace(self.refusals.get().saturating_sub(1)) > 0;
+        self.peeks.set(0);
+        visit(match self.process_is_busy.get() || is_refused {
             true => Listed::Busy { threads: count as u32 },
             false => Listed::Locked { mark: ProcessMark::default(), threads },
         });
+        self.most_peeks_in_a_hold.set(self.most_peeks_in_a_hold.get().max(self.peeks.get()));
     }
 
     fn peek(&self, index: usize) -> ThreadMark {
         let thread = self.threads.borrow()[index];
+        self.peeks.set(self.peeks.get() + 1);
         let state = match thread.state {
             State::Absent => ThreadMark::INACTIVE,
             State::Running => ThreadMark::RUNNING,
             State::Asleep(..) => SLEEPING,
         };
-        ThreadMark::new(FIRST_TID + index as u32, thread.switches, 0, state)
+        ThreadMark {
+            tid: FIRST_TID + index as u32,
+            switches: thread.switches,
+            inhibitors: 0,
+            state,
+        }
     }
 
     fn inspect(
