@@ -76,18 +76,43 @@ bind_to(int cpu)
 }
 
 static int
-take_mutex(uint64_t cpu)
+take_mutex(uint64_t unused __unused)
 {
-	if (cpu < 1 || cpu > (uint64_t)mp_ncpus)
-		return (EINVAL);
-	bind_to(cpu - 1);
+	bind_to(0);
 	mtx_lock(&mutex);
 	hold_awake();
 	mtx_unlock(&mutex);
 	bind_to(NOCPU);
 	return (EINTR);
 }
-ACTION(mutex, take_mutex, "Hold a mutex on this CPU, counted from 1");
+ACTION(mutex, take_mutex, "Hold a mutex");
+
+static __noinline void
+hold_briefly(void)
+{
+	DELAY(4000);
+	NO_TAIL_CALL();
+}
+
+/* A thread that spun for good would starve all that wait for its CPU. */
+static int
+contend(uint64_t is_slow)
+{
+	if (mp_ncpus < 2)
+		return (EINVAL);
+	bind_to(is_slow != 0);
+	while (!SIGPENDING(curthread)) {
+		mtx_lock(&mutex);
+		if (is_slow)
+			hold_briefly();
+		mtx_unlock(&mutex);
+		DELAY(500);
+		kern_yield(PRI_MAX_TIMESHARE);
+	}
+	bind_to(NOCPU);
+	return (EINTR);
+}
+ACTION(contend, contend, "Take a mutex again and again: 1 for 4 ms, 0 for no time, on another CPU");
 
 static int
 take_rwlock(uint64_t exclusive)

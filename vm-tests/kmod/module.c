@@ -15,5 +15,12 @@ disguise(uint64_t disguised)
 }
 ACTION(disguise, disguise, "Make the first process look unlike itself: 1, or 0 to undo that");
 
-static moduledata_t module = { "sample_test", NULL, NULL };
+/* A module without a handler cannot be unloaded. */
+static int
+handle(module_t module __unused, int event, void *unused __unused)
+{
+	return (event == MOD_LOAD || event == MOD_UNLOAD ? 0 : EOPNOTSUPP);
+}
+
+static moduledata_t module = { "sample_test", handle, NULL };
 DECLARE_MODULE(sample_test, module, SI_SUB_DRIVERS, SI_ORDER_ANY);

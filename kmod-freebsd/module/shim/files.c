@@ -42,6 +42,21 @@ try_lock_file(struct vnode *file)
 	return (false);
 }
 
+/* Without an entry in the name cache, the search for a path would wait for the file's lock. */
+static bool
+can_seek_path(struct vnode *file)
+{
+	if (atomic_load_ptr(&TAILQ_FIRST(&file->v_cache_dst)) != NULL)
+		return (true);
+	vref(file);
+	bool is_free = try_lock_file(file);
+	if (is_free)
+		vput(file);
+	else
+		vrele(file);
+	return (is_free);
+}
+
 /* The file is held, and the name's results are zeroed. */
 void
 sk_name_file(struct vnode *file, uint32_t wanted, struct sk_file_name *name)
@@ -58,7 +73,8 @@ sk_name_file(struct vnode *file, uint32_t wanted, struct sk_file_name *name)
 	if (wanted == 0)
 		return;
 	vref(file);
-	if ((wanted & SK_PATH) != 0 && vn_fullpath_global(file, &path, &buffer) == 0) {
+	if ((wanted & SK_PATH) != 0 && can_seek_path(file) &&
+	    vn_fullpath_global(file, &path, &buffer) == 0) {
 		SK_COPY_NAME(name->path, path);
 		name->flags |= SK_PATH;
 		free(buffer, M_TEMP);

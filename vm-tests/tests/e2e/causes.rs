@@ -2,7 +2,7 @@
 
 use sample_vm_tests::{
     Case, Program, fixture, is_root,
-    json::{self, Report, WaitGroup},
+    json::{Report, WaitGroup},
     measured, require,
 };
 
@@ -116,11 +116,13 @@ fn a_timeout_is_owed_to_a_timer() {
     );
 }
 
+/// A FreeBSD guest has no disk for its files, so `freebsd::disks` makes one.
+#[cfg(target_os = "linux")]
 #[test]
 fn an_fsync_has_its_file_and_its_mount() {
     let (case, causes) = (Case::alone(), fixture!("causes"));
     let (_program, report) = planted(&case, &causes, "fsync", &[]);
-    let is_read = |wait: &json::Wait| wait.syscall.as_deref() == Some("fsync");
+    let is_read = |wait: &sample_vm_tests::json::Wait| wait.syscall.as_deref() == Some("fsync");
     let syncs = report.stacks().only(|it| it.wait.as_ref().is_some_and(is_read));
     require!(syncs.total() > 0, "an fsync that lasts until it is read: a disk, and a free CPU");
     let has_file = |wait: &WaitGroup| {

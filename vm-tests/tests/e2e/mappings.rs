@@ -174,7 +174,9 @@ fn exec_of_a_program_with_the_same_name_is_noticed() {
 fn a_reused_pid_begins_new_names_and_mappings() {
     require!(is_root(), "root, to choose a process id");
     let case = Case::alone();
-    let (first, second) = (fixture!("static-old"), fixture!("static-new"));
+    // Copies, so that no time goes on paging them in.
+    let first = case.install(&fixture!("static-old"), "static-old");
+    let second = case.install(&fixture!("static-new"), "static-new");
     let recording = case.record(&["--", &fixture!("reuse"), &first, &second, "300"]);
     require!(recording.output.facts("refused").is_empty(), "leave to choose a process id");
 

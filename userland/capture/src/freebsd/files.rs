@@ -50,9 +50,9 @@ impl Files {
         self.ask(numbers, FileFlags::all(), lookups);
     }
 
-    /// Finds the paths of files that are only waited on, once for each.
+    /// Finds the paths of files that are only waited on. One that has none now may have it later.
     pub fn find_paths(&mut self, mut numbers: Vec<u64>, lookups: &mut dyn Lookups) {
-        numbers.retain(|number| !self.names.contains_key(number));
+        numbers.retain(|&number| self.path(number).is_none());
         self.ask(numbers, FileFlags::PATH, lookups);
     }
 

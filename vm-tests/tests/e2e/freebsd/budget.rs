@@ -20,10 +20,16 @@ fn many_runs_at_the_top_rate_over_many_threads_leave_half_of_the_machine() {
     let spinners = Vec::from_iter((0..4 * cpus).map(|_| case.start(&chain, &["spin"])));
     let used = || spinners.iter().map(Program::cpu_time).sum::<Duration>();
 
-    let (began, used_before) = (Instant::now(), used());
-    std::thread::sleep(Duration::from_secs(10));
-    let share = (used() - used_before).div_duration_f64(began.elapsed()) / cpus as f64;
-    measured(&format!("{} runs left {:.0}% of {cpus} CPUs", runs.len(), 100.0 * share));
+    // The median, as each run first has 10,000 stacks to unwind, at the priority of any program.
+    let mut shares = [(); 9].map(|()| {
+        let (began, used_before) = (Instant::now(), used());
+        std::thread::sleep(Duration::from_secs(2));
+        (used() - used_before).div_duration_f64(began.elapsed()) / cpus as f64
+    });
+    let in_order = format!("{shares:.2?}");
+    shares.sort_by(f64::total_cmp);
+    let share = shares[shares.len() / 2];
+    measured(&format!("{} runs left {:.0}% of {cpus} CPUs: {in_order}", runs.len(), 100.0 * share));
     assert!(!runs.iter().any(Program::has_exited));
     assert!(share >= 0.5);
 }

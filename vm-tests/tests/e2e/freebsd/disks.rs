@@ -1,7 +1,6 @@
 //! Waits for a disk under UFS, and for a file server.
 
 use super::{
-    sampled,
     storage::{Disk, FileServer, Mount, exec, sh},
     wait_for_function, wait_for_message,
 };
@@ -22,19 +21,28 @@ fn a_wait_for_a_slow_disk_names_its_mount_or_its_device() {
     let mount = Mount::ufs(&case, &disk);
     let (folder, device) = (&mount.folder, &disk.name);
     sh(&format!("echo text >{folder}/cold; umount {folder}; mount /dev/{device} {folder}"));
-    sh(&format!("ls -l {folder}; echo text >{folder}/warm"));
+    // UFS knows the name of a file only once it has been looked up, and nothing looks up `new`.
+    sh(&format!("echo text >{folder}/warm; ls -l {folder}"));
+    let unnamed = case.start("sh", &["-c", &format!("exec 3>{folder}/new; echo text >&3; echo ready; read cue; exec dd if=/dev/zero count=1 conv=fsync >&3")]);
     let (reader, writer, raw);
-    let _slow = disk.configure("-d 20000 -q 100 -x 100");
+    let _slow = disk.configure("-d 12000 -q 100 -x 100");
     reader = exec(&format!("dd if={folder}/cold of=/dev/null"));
     writer = exec(&format!("dd if=/dev/zero of={folder}/warm count=1 conv=notrunc,fsync"));
     raw = exec(&format!("dd if=/dev/{device} of=/dev/null count=1"));
+    unnamed.cue();
+    wait_for_function(&case, &unnamed.pid(), "ffs_syncvnode");
     wait_for_message(&case, &reader, "biord");
     wait_for_function(&case, &writer.pid(), "ffs_syncvnode");
     wait_for_message(&case, &raw, "physrd");
-    let stacks = sampled(&case, &[&reader, &writer, &raw], 50);
-    for program in [&reader, &writer] {
+    let report = case.record(&["-n", "50"]).json();
+    let (stacks, objects) =
+        (report.stacks(), report.waits.iter().filter_map(|it| it.object.as_ref()));
+    let names = Vec::from_iter(objects.filter_map(|object| object.name.as_ref()));
+    for (program, file) in [(&reader, "cold"), (&writer, "warm")] {
+        assert!(names.contains(&&format!("{folder}/{file}")), "{file}: {names:?}");
         assert_waits_for_io(&stacks, program, |wait| wait.mount.as_ref() == Some(folder));
     }
+    assert_waits_for_io(&stacks, &unnamed, |wait| wait.mount.as_ref() == Some(folder));
     assert_waits_for_io(&stacks, &raw, |wait| wait.device.as_ref() == Some(device));
 }
 

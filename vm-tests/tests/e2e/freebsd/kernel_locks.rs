@@ -1,7 +1,7 @@
 //! Who holds the kernel lock that a thread waits for.
 
 use super::{in_test_module, sampled, sysctl, wait_for_message};
-use sample_vm_tests::{Case, Program, Recording, Stacks, fixture, require, wait_until};
+use sample_vm_tests::{Case, Program, Recording, Stacks, fixture, measured, require, wait_until};
 use std::{process::Command, time::Duration};
 
 fn holding(case: &Case, action: &str) -> Program {
@@ -51,20 +51,25 @@ fn a_kernel_mutex_names_its_holder() {
 fn a_thread_that_spins_on_a_kernel_mutex_is_explained_by_what_its_holder_does() {
     let case = Case::alone();
     require!(sysctl(&case, "hw.ncpu") > 1, "two CPUs");
-    let (spinner, holder);
-    holder = holding(&case, "mutex=1");
-    spinner = in_test_module(&case, "mutex=2");
+    let [spinner, holder] = ["contend=0", "contend=1"].map(|it| in_test_module(&case, it));
     spinner.spin_for_ms(500);
     let report = case.record(&["-n", "200", "-p", &holder.pid(), "-p", &spinner.pid()]).json();
     let waits = &report.waits;
     let of_mutex =
         waits.iter().filter(|it| it.object.as_ref().is_some_and(|it| it.kind == "mutex"));
     let holding = of_mutex.flat_map(|wait| &wait.causes).filter(|cause| {
-        cause.pid == holder.id() && cause.stack.iter().any(|name| name.contains("hold_awake"))
+        cause.pid == holder.id() && cause.stack.iter().any(|name| name.contains("hold_briefly"))
     });
     let explained: u64 = holding.map(|cause| cause.ns).sum();
-    let seen = report.stacks().count(|stack| stack.pid == spinner.id()) * report.interval_ns;
-    assert!(explained > seen / 2, "{explained} of {seen} ns: {waits:?}");
+    let taking =
+        report.stacks().only(|it| it.pid == spinner.id() && it.has_kernel(&["__mtx_lock_sleep"]));
+    let spun = taking.running().total();
+    let blocked = taking.total() - spun;
+    measured(&format!(
+        "{spun} samples spun, {blocked} were blocked, and {explained} ns are explained"
+    ));
+    assert!(spun >= 20 && explained > (blocked + spun) / 2 * report.interval_ns, "{waits:?}");
+    assert!(explained > blocked * report.interval_ns || spun < blocked, "{waits:?}");
 }
 
 #[test]

@@ -81,9 +81,9 @@ fn kernel_frames_have_lines_once_the_debug_set_is_there() {
 #[test]
 fn a_module_that_is_loaded_during_the_run_is_named() {
     let case = Case::alone();
-    case.run("kldunload", &["sample_test"]);
-    let script =
-        "kldload sample_test; timeout 2 sysctl debug.sample_test.park=2; kldunload sample_test";
+    case.run("kldload", &["-n", "sample_test"]).succeeds();
+    case.run("kldunload", &["sample_test"]).succeeds();
+    let script = "kldload sample_test || exit; timeout 2 sysctl debug.sample_test.park=2; kldunload sample_test";
     let stacks = case.record(&["--", "sh", "-c", script]).stacks();
     let parked =
         stacks.only(|stack| stack.wait.as_ref().is_some_and(|wait| wait.message == "parked"));

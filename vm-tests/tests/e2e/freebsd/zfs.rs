@@ -1,7 +1,7 @@
 //! A pool in trouble, and the recorder beside it.
 
 use super::{
-    Setting, shell,
+    Setting,
     storage::{Pool, Undo, exec, sh},
     wait_for_function,
 };
@@ -124,17 +124,18 @@ fn a_lock_of_the_pool_names_its_writer() {
     let pool = Pool::new(&case, "tank");
     // The sync thread runs such a program under the pool's lock on its datasets.
     std::fs::write(case.path("loop.lua"), "while true do end").unwrap();
-    let again = |command: &str| shell(&format!("while :; do {command} || true; done"));
-    let _program = again(&format!("zfs program -t 30000000 tank {}", case.path("loop.lua")));
-    let _list = again("zfs list tank");
-    let is_blocked = || sh("procstat -ka").contains("rrw_enter_read");
-    wait_until("a reader waits", is_blocked);
-    let stacks = case.record(&["-n", "500"]).stacks();
+    let endless = 1 << 40;
+    let _limit = Setting::new(&case, "vfs.zfs.lua.max_instrlimit", endless);
+    // The reader cannot be killed until the program has been.
+    let (reader, _program);
+    _program = exec(&format!("zfs program -t {endless} tank {}", case.path("loop.lua")));
+    wait_until("the program runs", || sh("procstat -ka").contains("zcp_eval_impl"));
+    reader = exec("zfs list tank");
+    wait_for_function(&case, &reader.pid(), "rrw_enter_read");
+    let stacks = case.record(&["-n", "100"]).stacks();
     let (_, tid) = syncing(&stacks);
     assert!(tid.is_some());
-    let asleep = stacks.only(|stack| stack.state == "sleeping" && stack.process == "zfs");
-    let readers = asleep.only(|stack| stack.kernel_names().concat().contains("rrw_enter_read"));
-    assert_waits(&readers, "zfs-lock", &pool, |wait| owner(wait) == tid);
+    assert_waits(&of(&stacks, &reader), "zfs-lock", &pool, |wait| owner(wait) == tid);
 }
 
 #[test]
