@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::process::{self, Run};
-use crate::{tools, workspace};
+use crate::workspace;
 
 pub fn cargo(subcommand: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
@@ -22,17 +22,6 @@ pub fn cross(subcommand: &str, triple: &str, rustflags: &[impl AsRef<str>]) -> C
     let mut command = cargo(subcommand);
     command.args(["--target", triple]).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     command
-}
-
-/// Makes the command build these crates of the standard library from source.
-pub fn build_std(command: &mut Command, crates: &str) -> Result<()> {
-    command
-        .arg(format!("-Zbuild-std={crates}"))
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("CARGO_FUTURE_INCOMPAT_REPORT_FREQUENCY", "never")
-        // Cargo has no other setting for a source that lies outside the toolchain.
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", tools::rust_source()?);
-    Ok(())
 }
 
 #[derive(Deserialize)]

@@ -57,6 +57,12 @@ fn gcc(arch: Arch) -> String {
 
 /// Why the tests cannot run here, if they cannot.
 pub fn missing(arch: Arch) -> Option<String> {
+    let system = fs::read_to_string("/etc/os-release").unwrap_or_default();
+    if !system.lines().any(|line| line == "ID=debian") {
+        return Some(
+            "this takes Debian's kernel from the host's apt, so it runs only on Debian".into(),
+        );
+    }
     let tools = ["apt-get".to_owned(), machine(arch).debian.qemu().to_owned(), gcc(arch)];
     let absent = tools.into_iter().find(|tool| process::find(&[tool]).is_none())?;
     Some(format!("this needs a Debian host with {absent}"))

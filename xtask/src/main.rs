@@ -50,7 +50,7 @@ enum Task {
     Test,
     /// Measure each cost beside its peer's
     Bench(bench::Args),
-    /// Make the FreeBSD packages and tarballs
+    /// Make the packages, their repository and the tarballs
     Dist(dist::Args),
     /// Lay out what `make install` installs, and print where
     Stage,
@@ -69,7 +69,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::BuildCli(args) => cross::run(args)?,
         Task::CheckFreebsd(args) => lint::run(args)?,
         Task::VmRun(args) => return Ok(vm_run::run(args)),
-        Task::VmTest(args) => vm_test::run(args)?,
+        Task::VmTest(args) => vm_test::run(args, &mut Vec::new())?,
         Task::KlogFreebsd(args) => klog::freebsd::run(args)?,
         Task::KlogCrash(args) => klog::crash::run(args)?,
         Task::KlogLinux(args) => klog::linux::run(args)?,

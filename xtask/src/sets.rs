@@ -14,7 +14,9 @@ use crate::{tools, workspace};
 const REQUIRED: [&str; 2] = ["kernel.txz", "base.txz"];
 const DEBUG: [&str; 2] = ["kernel-dbg.txz", "base-dbg.txz"];
 const OFFICIAL_RELEASE: &str = "15.1-RELEASE";
-const OFFICIAL_MIRROR: &str = "https://download.freebsd.org/releases";
+/// A release moves from the first to the second when its support ends.
+const OFFICIAL_SITES: [&str; 2] =
+    ["https://download.freebsd.org/releases", "https://archive.freebsd.org/old-releases"];
 /// Large parts that no guest uses, and which would be copied into each one's disk.
 const LEFT_OUT: [&str; 12] = [
     "usr/tests",
@@ -65,9 +67,12 @@ impl Sets {
             return Ok(sets);
         }
         let dir = folder(arch);
-        let mirror = env::var("SAMPLE_MIRROR").unwrap_or_else(|_| OFFICIAL_MIRROR.to_owned());
-        let url = format!("{mirror}/{arch}/{}/{OFFICIAL_RELEASE}", arch.machine_arch());
-        download(&url, &dir).with_context(|| format!("{}. They are at {url}/", advice(arch)))?;
+        let mirror = env::var("SAMPLE_MIRROR");
+        let sites = mirror.as_deref().map_or(OFFICIAL_SITES.into(), |mirror| vec![mirror]);
+        let url = |site| format!("{site}/{arch}/{}/{OFFICIAL_RELEASE}", arch.machine_arch());
+        let urls = Vec::from_iter(sites.iter().map(url));
+        download(&urls, &dir)
+            .with_context(|| format!("{}. They are at {}/", advice(arch), urls.join("/ or ")))?;
         Ok(Sets { arch, dir })
     }
 
@@ -131,11 +136,12 @@ fn folder(arch: Arch) -> PathBuf {
     env::var_os("SAMPLE_SETS").map_or_else(default, PathBuf::from).join(arch.to_string())
 }
 
-/// Fetches the sets that `dir` lacks. A set gets its name only once it matches the MANIFEST.
-fn download(url: &str, dir: &Path) -> Result<()> {
+/// Fetches the sets that `dir` lacks, from the first of the folders that has a MANIFEST. A set gets
+/// its name only once it matches that.
+fn download(urls: &[String], dir: &Path) -> Result<()> {
     workspace::create_dir(dir)?;
     let partial = tempfile::tempdir_in(dir)?;
-    let fetch = |name: &str| -> Result<PathBuf> {
+    let fetch = |url: &str, name: &str| -> Result<PathBuf> {
         let file = partial.path().join(name);
         let (program, flags): (_, &[_]) = match process::find(&["curl"]) {
             Some(_) => (
@@ -153,7 +159,9 @@ fn download(url: &str, dir: &Path) -> Result<()> {
             .run()?;
         Ok(file)
     };
-    let manifest = workspace::read_text(&fetch("MANIFEST")?)?;
+    let found = urls.iter().find_map(|url| Some((url, fetch(url, "MANIFEST").ok()?)));
+    let (url, manifest) = found.context("no MANIFEST could be fetched")?;
+    let manifest = workspace::read_text(&manifest)?;
     // The required ones come last, so that a broken download is taken up again next time.
     for name in DEBUG.into_iter().chain(REQUIRED) {
         let Some(expected) = checksum_in(&manifest, name) else {
@@ -169,7 +177,7 @@ fn download(url: &str, dir: &Path) -> Result<()> {
             );
             continue;
         }
-        let file = fetch(name)?;
+        let file = fetch(url, name)?;
         let found = sha256(&file)?;
         if found != expected {
             bail!("{name} has the SHA-256 {found}, but the MANIFEST says {expected}");
@@ -198,7 +206,7 @@ mod tests {
 
     const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
-    /// Downloads from a mirror on disk, whose MANIFEST says that both sets hold `abc`.
+    /// Downloads from the second of two mirrors on disk, whose MANIFEST says that both sets hold `abc`.
     fn download_with_base(base: &str) -> (Result<()>, Vec<String>) {
         let (mirror, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let lines =
@@ -208,7 +216,9 @@ mod tests {
         {
             fs::write(mirror.path().join(name), contents).unwrap();
         }
-        let result = download(&format!("file://{}", mirror.path().display()), cache.path());
+        let urls =
+            ["moved", "."].map(|folder| format!("file://{}/{folder}", mirror.path().display()));
+        let result = download(&urls, cache.path());
         let entries = fs::read_dir(cache.path()).unwrap();
         let mut kept: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();

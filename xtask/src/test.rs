@@ -1,21 +1,26 @@
 //! `test`: every test that this machine can run.
 
-use std::env;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::{env, fs};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::arch::Arch;
 use crate::cross::{Cross, Profile};
 use crate::sets::{self, Sets};
-use crate::{cargo, guest, klog, kmod, linux_test, vm_test};
+use crate::{cargo, guest, klog, kmod, linux_test, vm_test, workspace};
 
 pub fn run() -> Result<()> {
     let mut steps = Steps::default();
-    steps.run("the tests of the workspace", || {
-        let status = cargo::cargo("test").args(["--workspace", "--no-fail-fast"]).status()?;
-        ensure!(status.success(), "cargo test failed");
-        Ok(())
-    });
+    let mut tests = cargo::cargo("test");
+    tests.args(["--workspace", "--no-fail-fast"]);
+    if let Some(reason) = perf_event_refusal() {
+        steps.skip("the end-to-end tests on this host", &reason);
+        tests.arg("--exclude=sample-vm-tests");
+    }
+    let mut skipped = Vec::new();
+    steps.run("the tests of the workspace", || run_noting_skips(&mut tests, &mut skipped));
     for arch in Arch::ALL {
         let sets = Sets::find(arch);
         for release in kmod::releases()? {
@@ -29,7 +34,7 @@ pub fn run() -> Result<()> {
             .map_or_else(|| Some(sets::advice(arch)), |_| guest::missing_for_emulation(arch))
         {
             None => {
-                steps.run(&guest_tests, || vm_test::run(vm_test::Args::for_ci(arch)));
+                steps.run(&guest_tests, || vm_test::run(vm_test::Args::for_ci(arch), &mut skipped));
                 let logs = format!("sample klog on the logs of FreeBSD {arch}");
                 match sets.as_ref().map(klog::freebsd::debug_kernel) {
                     Some(Err(reason)) => steps.skip(&logs, &reason.to_string()),
@@ -53,7 +58,29 @@ pub fn run() -> Result<()> {
             Some(reason) => steps.skip(&guest_tests, &reason),
         }
     }
+    steps.summary.extend(skipped);
     steps.summarize()
+}
+
+/// Why this user may not sample at all, as on Debian and Ubuntu by default.
+fn perf_event_refusal() -> Option<String> {
+    let level = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?;
+    // SAFETY: geteuid has no preconditions.
+    let is_root = unsafe { libc::geteuid() } == 0;
+    (!is_root && level.trim().parse::<i32>().ok()? > 2)
+        .then(|| "this needs root, or `sudo sysctl kernel.perf_event_paranoid=2`".to_owned())
+}
+
+/// Passes on all that the tests say, and keeps the lines that tell of a skip.
+fn run_noting_skips(tests: &mut Command, skipped: &mut Vec<String>) -> Result<()> {
+    let mut child = tests.stderr(Stdio::piped()).spawn()?;
+    for line in BufReader::new(child.stderr.take().context("no pipe")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        eprintln!("{line}");
+        skipped.extend(line.starts_with("SKIPPED").then_some(line));
+    }
+    ensure!(child.wait()?.success(), "cargo test failed");
+    Ok(())
 }
 
 /// Runs every step, whatever became of those before it.
@@ -83,8 +110,15 @@ impl Steps {
     }
 
     fn summarize(self) -> Result<()> {
-        println!("\n==== summary ====\n{}", self.summary.join("\n"));
-        ensure!(self.failures == 0, "{} of {} steps failed", self.failures, self.summary.len());
+        let (skipped, ran): (Vec<_>, Vec<_>) =
+            self.summary.iter().map(String::as_str).partition(|line| line.starts_with("SKIPPED"));
+        println!("\n==== summary ====\n{}\n\n{} skipped", ran.join("\n"), skipped.len());
+        skipped.iter().for_each(|line| println!("{line}"));
+        if skipped.iter().any(|line| line.contains("needs")) {
+            println!("On Debian and Ubuntu, `bash .ci/install` installs the tools.");
+        }
+        workspace::write(&workspace::folder("logs")?.join("skipped"), skipped.join("\n"))?;
+        ensure!(self.failures == 0, "{} of {} steps failed", self.failures, ran.len());
         Ok(())
     }
 }

@@ -50,7 +50,7 @@ impl Zig {
     }
 }
 
-fn rustc() -> Command {
+pub fn rustc() -> Command {
     let mut command = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
     command.current_dir(workspace::root());
     command

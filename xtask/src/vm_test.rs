@@ -69,7 +69,8 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
+/// `skipped` gets a line for each test that could not run.
+pub fn run(args: Args, skipped: &mut Vec<String>) -> Result<()> {
     let machine = Machine { hypervisor: args.vm, ..Machine::DEFAULT };
     machine.check(args.arch)?;
     let sets = Sets::find_or_download(args.arch)?;
@@ -113,7 +114,8 @@ pub fn run(args: Args) -> Result<()> {
         chosen => chosen,
     };
     let limit = Duration::from_secs(u64::from(args.timeout) + u64::from(stress_seconds));
-    let mut suite = Suite { image, limit, show_output: args.show_output, results: Vec::new() };
+    let mut suite =
+        Suite { image, limit, show_output: args.show_output, results: Vec::new(), skipped };
     for &model in models {
         for (selection, cpus) in &groups {
             suite.run(Machine { model, cpus: args.cpus.unwrap_or(*cpus), ..machine }, selection)?;
@@ -169,6 +171,7 @@ struct Suite<'sets> {
     limit: Duration,
     show_output: bool,
     results: Vec<(String, Verdict)>,
+    skipped: &'sets mut Vec<String>,
 }
 
 impl Suite<'_> {
@@ -203,7 +206,7 @@ impl Suite<'_> {
     }
 
     fn await_test(
-        &self,
+        &mut self,
         guest: &mut Guest,
         name: &str,
         console_seen: &mut usize,
@@ -217,6 +220,9 @@ impl Suite<'_> {
         let console = guest.console();
         let verdict = Verdict::new(&end, &output, console.get(*console_seen..).unwrap_or(&console));
         *console_seen = console.len();
+        let skips = output.lines().filter(|line| line.starts_with("SKIPPED "));
+        self.skipped
+            .extend(skips.map(|line| format!("{line}, in the {} guest", self.image.sets.arch)));
 
         println!("{verdict} [{:.1} s]", started.elapsed().as_secs_f64());
         if verdict.is_bad() || self.show_output {

@@ -316,7 +316,8 @@ fn open_kernel(path: &Path, modules: &[PathBuf]) -> Result<Decoder> {
     if !decoder.has_debug_info() {
         log::warn!(
             "{} has no debug information, so its frames get no lines; install FreeBSD's \
-             kernel-dbg set, or name the vmlinux of your Linux kernel's debug package",
+             kernel-dbg set (with pkgbase, FreeBSD-kernel-generic-dbg), or name the \
+             vmlinux of your Linux kernel's debug package",
             path.display()
         );
     }

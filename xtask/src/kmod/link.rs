@@ -12,9 +12,6 @@ use crate::arch::Arch;
 use crate::process::Run;
 use crate::{tools, workspace};
 
-/// The kernel has faster ones than Rust's portable loops.
-const KERNEL_ROUTINES: [&str; 5] = ["memcpy", "memmove", "memset", "memcmp", "strlen"];
-
 /// Joins the objects into one relocatable file. With a Rust library, only what the linker sets
 /// (the module's declaration, sysctls and initialisers) can reach is kept.
 pub fn join(
@@ -32,10 +29,7 @@ pub fn join(
         Arch::Arm64 => ld.arg("-zbti-report=error"),
     };
     if let Some(library) = library {
-        let private = out.with_extension("a");
-        let hide = KERNEL_ROUTINES.map(|name| format!("--localize-symbol={name}"));
-        tools::objcopy()?.args(hide).arg(library).arg(&private).run()?;
-        ld.arg("--gc-sections").arg(private);
+        ld.arg("--gc-sections").arg(library);
     }
     ld.run()
 }

@@ -4,12 +4,12 @@ mod check;
 mod compile;
 mod link;
 mod mirrors;
+mod rust;
 #[cfg(test)]
 mod tests;
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -18,6 +18,7 @@ use crate::sets::Sets;
 use crate::{cargo, workspace};
 use compile::Toolchain;
 pub use compile::releases;
+pub use rust::kernel_cargo;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -119,19 +120,4 @@ impl Builder {
         };
         Ok(Module { debug: publish(&module.debug)?, file: publish(&module.file)? })
     }
-}
-
-/// Cargo, set up to compile the module's Rust code as the kernel needs it.
-pub fn kernel_cargo(subcommand: &str, arch: Arch) -> Result<Command> {
-    let mut flags = vec!["-Cforce-frame-pointers=yes", "-Cforce-unwind-tables=no"];
-    flags.extend(match arch {
-        // The loader has no GOT, and without RELRO calls do not go through one.
-        Arch::Amd64 => ["-Crelocation-model=static", "-Crelro-level=off", "-Ccode-model=kernel"],
-        // x18 points at the per-CPU data.
-        Arch::Arm64 => ["-Crelocation-model=pic", "-Zfixed-x18", "-Zbranch-protection=bti,pac-ret"],
-    });
-    let mut command = cargo::cross(subcommand, arch.kernel_triple(), &flags);
-    command.args(["--package", "sample-driver", "--profile", "kmod"]);
-    cargo::build_std(&mut command, "core")?;
-    Ok(command)
 }
