@@ -137,6 +137,13 @@ impl Stacks {
         assert!(passed * 100 >= total * percent, "{what}: {passed} of {total} samples\n{self}");
     }
 
+    /// Like [`Self::assert_share`], and shows the figure.
+    #[track_caller]
+    pub fn measure_share(&self, percent: u64, what: &str, test: impl Fn(&Stack) -> bool) {
+        crate::measured(&format!("{what}: {} of {} samples", self.count(&test), self.total()));
+        self.assert_share(percent, what, test);
+    }
+
     /// Panics unless there are samples, and all of them pass the test.
     #[track_caller]
     pub fn assert_all(&self, what: &str, test: impl Fn(&Stack) -> bool) {

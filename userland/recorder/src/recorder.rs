@@ -286,6 +286,7 @@ impl Recorder {
                     .with_frame_chain(state.frame_chain);
                 let mut code = UserCode { id, space, process, mapped, catalog };
                 let (frames, end) = unwinder.unwind(thread, &StackCopy(state), &mut code);
+                code.note_end(state.registers.pc, end.truncation());
                 if let Some(serial) = process.generated.filter(|_| !had_generated) {
                     self.generated.insert(process.pid, serial);
                 }

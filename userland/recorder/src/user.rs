@@ -8,7 +8,7 @@ use crate::{
 use rustc_hash::FxHashMap;
 use sample_arch::CodeAddress;
 use sample_capture::{AddressSpace, Backing, JitWriter, Mapping, ProcessKey, UserState};
-use sample_profile::FrameId;
+use sample_profile::{FrameId, Truncation};
 use sample_symbols::Layout;
 use sample_unwind::{Code, Instructions, Mark, Region, Stack};
 use std::{ops::Range, sync::Arc};
@@ -21,6 +21,8 @@ const JVM_FLAG: &str = "some Java methods are missing from their stacks, as the 
 pub struct LiveProcess {
     pub pid: u32,
     is_jvm: bool,
+    /// How many of a JVM's samples were in generated code, and how many of those were cut short.
+    java_stacks: [u64; 2],
     pub jit_writers: Vec<JitWriter>,
     /// The variable, if any, that was found to point at each lock.
     pub pointers: FxHashMap<u64, Option<u64>>,
@@ -134,6 +136,19 @@ pub struct UserCode<'a> {
 }
 
 impl UserCode<'_> {
+    /// A JVM that uses the frame pointer for other things leaves no gap to mark: the walk just ends.
+    /// A few end so in any JVM, as in its stubs.
+    pub fn note_end(&mut self, pc: u64, truncation: Option<Truncation>) {
+        if self.process.is_jvm && matches!(self.region(pc), Region::Generated) {
+            let is_cut = truncation.is_some_and(|why| why != Truncation::StackLimit);
+            let [all, cut] = &mut self.process.java_stacks;
+            (*all, *cut) = (*all + 1, *cut + u64::from(is_cut));
+            if is_cut && *cut >= 5 && *cut * 4 > *all {
+                self.catalog.builder.notice(JVM_FLAG);
+            }
+        }
+    }
+
     /// What lies at `address`, and its image's serial number and base.
     fn locate(&mut self, address: u64) -> (Region, Option<(u64, u64)>) {
         let Some(index) = position(self.space.mappings(), address) else {

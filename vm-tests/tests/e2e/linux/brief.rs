@@ -11,6 +11,7 @@ fn check_children(options: &[&str], sample_us: f64) {
         let expected = said.fact(who) as f64 / sample_us;
         // Four standard deviations, and a tenth for the end of an exit, which no record shows.
         let error = 4.0 * expected.sqrt() + expected / 10.0 + 1.0;
+        sample_vm_tests::measured(&format!("{who}: {samples} samples, for {expected:.0}"));
         assert!((samples as f64 - expected).abs() <= error, "{who}: {samples}, not {expected}");
     }
 }
@@ -31,14 +32,14 @@ fn waits(case: &Case, brief: &str, arguments: &[&str]) -> Stacks {
     // SAFETY: the call touches no memory, and changes only this thread.
     assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 0) }, 0);
     let program = case.start(brief, arguments).spinning();
-    let stacks = case.record(&["-n", "300", "-p", &program.pid()]).json().stacks();
+    let stacks = case.record(&["-n", "1000", "-p", &program.pid()]).json().stacks();
     stacks.only(|stack| stack.state != "running")
 }
 
 #[test]
 fn short_sleeps_have_whole_stacks() {
     require!(is_root(), "root");
-    waits(&Case::alone(), &fixture!("brief"), &["naps"]).assert_share(
+    waits(&Case::alone(), &fixture!("brief"), &["naps"]).measure_share(
         99,
         "a whole stack",
         |stack| stack.is_whole() && stack.has(&["main", "nap"]),
@@ -50,5 +51,5 @@ fn the_waits_of_a_busy_server_have_whole_stacks() {
     require!(is_root(), "root");
     let waits = waits(&Case::alone(), &fixture!("brief"), &["server", "4"]);
     let workers = waits.only(|stack| stack.tid != stack.pid);
-    workers.assert_share(99, "a whole stack", |stack| stack.is_whole() && stack.has(&["serve"]));
+    workers.measure_share(99, "a whole stack", |stack| stack.is_whole() && stack.has(&["serve"]));
 }

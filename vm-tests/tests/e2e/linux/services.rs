@@ -132,16 +132,29 @@ fn postgresql_waits_for_a_held_row_lock() {
     assert_why(&case, &target, &["postgres", "Lock", "pg_sleep"]);
 }
 
+/// Nothing ends the wait, so nothing can tell who would have.
+#[test]
+fn postgresql_waits_for_a_row_lock_that_is_never_let_go() {
+    let case = Case::alone();
+    let Some(server) = Postgres::start(&case, &["fsync=off"]) else { return };
+    server.sql("create table account as select 0 balance");
+    let _load = server.load(3, "begin;\nupdate account set balance = 1;\n\\sleep 600 s\nend;\n");
+    let waiters = "select count(*) from pg_stat_activity where wait_event_type = 'Lock'";
+    wait_until("two clients wait", || server.sql(waiters).trim() == "2");
+    let target = ["--duration", "2", "--children", "-p", &server.pid()];
+    assert_why(
+        &case,
+        &target,
+        &["postgres", "waiting for a lock", "LockAcquire", "cause is unknown"],
+    );
+}
+
 #[test]
 fn postgresql_waits_for_fsync() {
     require!(is_root(), "root, for the stacks of short waits");
     let case = Case::alone();
     let folder = case.run("stat", &["-fc%T", "."]).stdout;
     require!(folder.trim() != "tmpfs", "a folder for temporary files on a disk");
-    let load = fs::read_to_string("/proc/loadavg").unwrap();
-    let load: f64 = load.split(' ').next().unwrap().parse().unwrap();
-    let cpus = std::thread::available_parallelism().unwrap().get() as f64;
-    require!(load < 2.0 * cpus, "a machine on which a CPU is not scarcer than the disk");
     let Some(server) = Postgres::start(&case, &[]) else { return };
     server.sql("create table entry (amount int)");
     let _load =

@@ -24,7 +24,7 @@ pub struct Copies {
     has_stopped: bool,
     /// Threads whose stacks are to be read before the next instant.
     unread: Vec<u32>,
-    /// When the present reading began, and the longest that one has taken lately.
+    /// When the present reading was due, and the longest that one has taken lately.
     reading_since: Option<u64>,
     reading_time: u64,
 }
@@ -34,7 +34,7 @@ impl Copies {
         if now - self.since >= SPELL {
             self.are_too_many = self.switches * (SECOND / MOST_SWITCHES) > now - self.since;
             (self.switches, self.since) = (0, now);
-            self.reading_time -= self.reading_time / 32;
+            self.reading_time -= self.reading_time / 128;
         }
     }
 }
@@ -57,6 +57,10 @@ impl Tracker {
         let stops = self.settings.sees_kernel
             && self.copies.are_too_many
             && self.instants.next().is_some_and(|instant| instant > now + self.lead());
+        // To wake late takes from the lead as slow reading does.
+        if let Some(due) = self.next_copying().filter(|_| !stops) {
+            self.copies.reading_since = Some(due.min(now));
+        }
         (std::mem::replace(&mut self.copies.has_stopped, stops) != stops).then_some(!stops)
     }
 
@@ -72,7 +76,6 @@ impl Tracker {
 
     /// Has the stacks read of the threads that left while the kernel was not copying.
     pub fn read_ahead(&mut self) {
-        self.copies.reading_since = Some(self.now);
         self.copies.unread = self.active.iter().copied().collect();
     }
 
@@ -88,7 +91,8 @@ impl Tracker {
                 return Some(Job::Stack(self.look(tid)));
             }
         }
-        let took = (self.now - self.copies.reading_since.take()?).min(self.settings.interval);
+        let took =
+            self.now.saturating_sub(self.copies.reading_since.take()?).min(self.settings.interval);
         self.copies.reading_time = took.max(self.copies.reading_time);
         None
     }
