@@ -21,12 +21,16 @@ sk_own_tid(void)
 	return (curthread->td_tid);
 }
 
+/*
+ * Interrupts must be off. The statistics clock reads the ticks too, and on arm64
+ * a read that it overtakes is taken for a wrap, and adds 2^32 of them.
+ */
 uint64_t
 sk_own_cpu_ns(void)
 {
-	critical_enter();
+	spinlock_enter();
 	uint64_t used = curthread->td_runtime + cpu_ticks() - PCPU_GET(switchtime);
-	critical_exit();
+	spinlock_exit();
 	return (cputick2usec(used) * 1000);
 }
 

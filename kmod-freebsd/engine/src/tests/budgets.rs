@@ -107,6 +107,17 @@ fn a_long_list_of_threads_is_read_in_short_holds_and_none_is_missed() {
 }
 
 #[test]
+fn a_cpu_clock_that_jumps_costs_no_long_rest() {
+    let (mut host, _) = sweep(1, 1, 0, 0);
+    let (mut pace, began) = (crate::pace::Pace::default(), host.kernel.now.get());
+    host.budget = SweepBudget::new();
+    pace.pay(&host.kernel, &host, &host.run);
+    host.kernel.inspection_cost.set(69 * SECOND);
+    pace.pay(&host.kernel, &host, &host.run);
+    assert_eq!((host.cpu_time(), host.kernel.now.get()), (69 * SECOND, began));
+}
+
+#[test]
 fn one_long_sweep_rests_on_its_way() {
     const THREADS: usize = 10_000;
     let (host, began) = sweep(THREADS, 1, 100_000, 0);

@@ -86,7 +86,8 @@ fn forced_unmounts(case: &Case, name: &str, source: &str, [chain, locker]: [&str
 
 /// Reads one run at the top rate. Gives its length in ms, and its slots: all, and those kept.
 fn sample_at_the_top_rate() -> [u64; 3] {
-    let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(25_000, &[]) };
+    let rounds = 5000 * (seconds() / 2).clamp(1, 20);
+    let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(rounds, &[]) };
     let (_, timer) = Device::started(start).read_to_end().accounts();
     [start.rounds * start.interval_ns / 1_000_000, timer.attempted, timer.kept]
 }
@@ -178,7 +179,7 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
         sampled[1],
         dtrace.facts("fired").iter().sum::<u64>()
     ));
-    assert!(is_enough(sampled), "too little work was done");
+    let did_enough = is_enough(sampled);
     drop((storms, shortage, unmounts, misusers, wild));
     for folder in ["nullfs", "zfs", "nfs"] {
         case.run("umount", &["-f", &case.path(folder)]);
@@ -188,6 +189,7 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     wait_until("DTrace fires after the storms", || dtrace.facts("fired").len() > counts + 2);
     drop(dtrace);
     assert_nothing_left(&case);
+    assert!(did_enough, "too little work was done");
 }
 
 #[test]
