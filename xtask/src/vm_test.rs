@@ -61,7 +61,7 @@ impl Args {
         let choice = match arch {
             Arch::Amd64 => "--cpu plain",
             Arch::Arm64 => {
-                "--cpu max blockers:: mappings:: unwinding:: freebsd::device freebsd::kernel_ \
+                "--cpu max unwinding:: freebsd::device freebsd::kernel_ \
                  freebsd::life_cycle freebsd::linuxulator"
             }
         };
