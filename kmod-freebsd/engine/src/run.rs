@@ -202,6 +202,9 @@ impl<H: Heap> Run<H> {
 
     /// Notes a new kernel module. The caller has the run's tracker.
     pub fn loaded_module(&self, now: u64, path: &[u8], start: u64, size: u64) {
+        if self.is_finished() {
+            return;
+        }
         let Some(mut record) = Writer::new(&self.events, section_room(path.len())) else {
             self.events_dropped.fetch_add(1, Ordering::Relaxed);
             return;

@@ -120,7 +120,13 @@ impl<K: Kernel> Sweeper<K> {
         while !run.abandoned.load(Relaxed) {
             counted = counted
                 || self.sweep.tell_ends(kernel, host, run) && self.write_counts(kernel, run);
-            if counted && write_plain(&run.waits, RecordKind::END, &end) {
+            // The kernel's handlers write with the tracker, so none of their records can follow.
+            let write_end = |_: &mut _| {
+                let is_written = write_plain(&run.waits, RecordKind::END, &end);
+                run.finished.store(is_written, Release);
+                is_written
+            };
+            if counted && host.with_tracker(write_end) {
                 break;
             }
             host.notify_reader();

@@ -84,6 +84,9 @@ impl<K: Kernel> Tracker<K> {
         pid: u32,
         event: ProcessEvent,
     ) {
+        if run.is_finished() {
+            return;
+        }
         let index = self.processes.find_or_add(pid);
         let entry = index.and_then(|index| self.processes.at(index));
         if let Some(entry) = entry {
