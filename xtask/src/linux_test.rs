@@ -110,19 +110,19 @@ echo {VERDICT}$?",
 /// Adds the tests, `sample`, the fixtures and the libraries that they need.
 fn add_programs(arch: Arch, root: &mut Initramfs) -> Result<()> {
     let mut build = if arch.cpu() == std::env::consts::ARCH {
-        // The same build as that of the host's own tests.
-        let mut build = cargo::cargo("test");
-        build.arg("--workspace");
-        build
+        cargo::cargo("test")
     } else {
         let triple = format!("{}-unknown-linux-gnu", arch.cpu());
         let sysroot = cross::rust_sysroot(&triple)?;
         let flags = [format!("--sysroot={}", sysroot.display()), format!("-Clinker={}", gcc(arch))];
-        let mut build = cargo::cross("test", &triple, &flags);
-        build.args([cross::Profile::GUEST.flag(), "--package=sample-vm-tests"]);
-        build
+        cargo::cross("test", &triple, &flags)
     };
-    build.args(["--test=e2e", "--no-run"]);
+    build.args([
+        cross::Profile::GUEST.flag(),
+        "--package=sample-vm-tests",
+        "--test=e2e",
+        "--no-run",
+    ]);
     let artifacts = cargo::artifacts(&mut build)?;
     root.copy("bin/e2e", &cargo::executable(&artifacts, "e2e")?)?;
     root.copy("bin/sample", &cargo::executable(&artifacts, "sample-under-test")?)?;
