@@ -10,7 +10,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::{Row, Unit, release_cli};
-use crate::process::Run;
 use crate::{cargo, workspace};
 
 /// The seconds of the shorter run.
@@ -79,7 +78,10 @@ pub fn part() -> Result<Vec<Row>> {
     let busy = cargo::executable(&cargo::artifacts(&mut build)?, "busy")?;
     let cost = |seconds: u32, starts: &[u32]| {
         let file = scratch.path().join("busy.sample");
-        Command::new(&busy).arg(seconds.to_string()).stdout(File::create(&file)?).run()?;
+        // Not through our own memory, whose peak a child would inherit as its own.
+        let made =
+            Command::new(&busy).arg(seconds.to_string()).stdout(File::create(&file)?).status()?;
+        ensure!(made.success(), "cannot make the capture");
         let costs = starts.iter().map(|&start| least_usage(&sample, &file, start));
         costs
             .reduce(|a, b| a.and_then(|a| b.map(|b| [a[0].max(b[0]), a[1].max(b[1])])))
