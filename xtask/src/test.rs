@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crate::arch::Arch;
 use crate::cross::{Cross, Profile};
 use crate::sets::{self, Sets};
-use crate::{cargo, guest, klog, kmod, linux_test, vm_test, workspace};
+use crate::{cargo, guest, klog, kmod, linux_test, vm_test};
 
 pub fn run() -> Result<()> {
     let mut steps = Steps::default();
@@ -117,7 +117,6 @@ impl Steps {
         if skipped.iter().any(|line| line.contains("needs")) {
             println!("On Debian and Ubuntu, `bash .ci/install` installs the tools.");
         }
-        workspace::write(&workspace::folder("logs")?.join("skipped"), skipped.join("\n"))?;
         ensure!(self.failures == 0, "{} of {} steps failed", self.failures, ran.len());
         Ok(())
     }
