@@ -12,34 +12,34 @@ pub struct Amd64;
 
 /// The words of a trap frame. The module's shim checks them against the kernel's headers.
 mod slot {
-    pub const RDI: u64 = 0;
-    pub const RSI: u64 = 1;
-    pub const RDX: u64 = 2;
-    pub const RCX: u64 = 3;
-    pub const R8: u64 = 4;
-    pub const R9: u64 = 5;
-    pub const RAX: u64 = 6;
-    pub const RBX: u64 = 7;
-    pub const RBP: u64 = 8;
-    pub const R10: u64 = 9;
-    pub const R11: u64 = 10;
-    pub const R12: u64 = 11;
-    pub const R13: u64 = 12;
-    pub const R14: u64 = 13;
-    pub const R15: u64 = 14;
-    pub const RIP: u64 = 19;
-    pub const CS: u64 = 20;
-    pub const RSP: u64 = 22;
-    pub const COUNT: u64 = 24;
+    pub const RDI: usize = 0;
+    pub const RSI: usize = 1;
+    pub const RDX: usize = 2;
+    pub const RCX: usize = 3;
+    pub const R8: usize = 4;
+    pub const R9: usize = 5;
+    pub const RAX: usize = 6;
+    pub const RBX: usize = 7;
+    pub const RBP: usize = 8;
+    pub const R10: usize = 9;
+    pub const R11: usize = 10;
+    pub const R12: usize = 11;
+    pub const R13: usize = 12;
+    pub const R14: usize = 13;
+    pub const R15: usize = 14;
+    pub const RIP: usize = 19;
+    pub const CS: usize = 20;
+    pub const RSP: usize = 22;
+    pub const COUNT: usize = 24;
 }
 use slot::*;
 
 /// Each register's slot, by DWARF number.
-const AMD64_SLOTS: [u64; 16] =
+const AMD64_SLOTS: [usize; 16] =
     [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15];
-const I386_SLOTS: [u64; 8] = [RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI];
+const I386_SLOTS: [usize; 8] = [RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI];
 /// The registers that the kernel's functions preserve.
-const PRESERVED: [u64; 6] = [RBX, RBP, R12, R13, R14, R15];
+const PRESERVED: [usize; 6] = [RBX, RBP, R12, R13, R14, R15];
 /// The `syscall` instruction destroys rcx and r11, and the kernel does not save r10.
 const LOST_IN_SYSCALL: u32 = 1 << 2 | 1 << 10 | 1 << 11;
 
@@ -58,28 +58,39 @@ const PROLOGUE: u32 = u32::from_le_bytes([PUSH_RBP, 0x48, 0x89, 0xe5]);
 /// How far into a function to look for its prologue.
 const PROLOGUE_REACH: u64 = 128;
 
-fn word(memory: &impl KernelMemory, frame: u64, slot: u64) -> Option<u64> {
-    memory.stack_word(frame.wrapping_add(slot * 8))
+type TrapFrame = [u64; COUNT];
+
+/// Sets the registers that are in `slots`, by DWARF number, and that `is_wanted` accepts.
+#[inline(always)]
+fn load<const N: usize>(
+    registers: &mut Registers,
+    (frame, slots, mask): (&TrapFrame, [usize; N], u64),
+    is_wanted: impl Fn(&usize) -> bool,
+) {
+    for (number, slot) in (0..).zip(slots).filter(|(_, slot)| is_wanted(slot)) {
+        registers.set(number, frame.get(slot).map_or(0, |word| word & mask));
+    }
 }
 
 impl Arch for Amd64 {
     const ISAS: &'static [&'static Isa] = &[&AMD64, &I386];
-    const TRAP_FRAME_BYTES: u64 = COUNT * 8;
+    const TRAP_FRAME_BYTES: u64 = COUNT as u64 * 8;
     const RED_ZONE_BYTES: u64 = 128;
     // Freeing waits for a TLB shootdown, which this CPU cannot answer yet.
     const PAGES_CAN_VANISH: bool = false;
+    const FRAME_REGISTERS: (u16, Option<u16>) = (6, None);
 
     #[inline]
     fn saved_state(memory: &impl KernelMemory, address: u64) -> Option<SavedState> {
-        let (mode, width) = match word(memory, address, CS)? as u16 {
+        let frame: TrapFrame = memory.stack_words(address)?;
+        let (mode, width) = match frame[CS] as u16 {
             KERNEL_CODE => (Mode::Kernel, Width::Bits64),
             USER_CODE_64 => (Mode::User, Width::Bits64),
             USER_CODE_32 => (Mode::User, Width::Bits32),
             selector if selector & USER_LOCAL == USER_LOCAL => (Mode::User, Width::Bits32),
             _ => return None,
         };
-        let [pc, sp, fp] = [RIP, RSP, RBP].map(|slot| word(memory, address, slot));
-        Some(SavedState { address, width, mode, pc: pc?, sp: sp?, fp: fp? })
+        Some(SavedState { address, width, mode, pc: frame[RIP], sp: frame[RSP], fp: frame[RBP] })
     }
 
     #[inline]
@@ -89,20 +100,22 @@ impl Arch for Amd64 {
         registers: &mut Registers,
     ) -> Option<UserContext> {
         let state = Self::saved_state(memory, frame.address).filter(|s| s.mode == Mode::User)?;
-        let (isa, sp, slots, mask): (_, _, &[u64], _) = match state.width {
-            Width::Bits64 => (0, 7, &AMD64_SLOTS, u64::MAX),
-            Width::Bits32 => (1, 4, &I386_SLOTS, u64::from(u32::MAX)),
-        };
+        let (is_wide, words) = (state.width == Width::Bits64, memory.stack_words(frame.address)?);
+        let (isa, sp, mask) = if is_wide { (0, 7, u64::MAX) } else { (1, 4, u64::from(u32::MAX)) };
         registers.pc = state.pc & mask;
-        for (number, &slot) in (0..).zip(slots) {
-            registers.set(number, word(memory, frame.address, slot)? & mask);
+        match is_wide {
+            true => load(registers, (&words, AMD64_SLOTS, mask), |_| true),
+            false => load(registers, (&words, I386_SLOTS, mask), |_| true),
         }
         if let Saved::PreservedIn(interrupt) = frame.saved {
+            let (words, is_kept) =
+                (memory.stack_words(interrupt)?, |it: &_| PRESERVED.contains(it));
             registers.retain(1 << sp);
-            for (number, slot) in (0..).zip(slots).filter(|(_, slot)| PRESERVED.contains(slot)) {
-                registers.set(number, word(memory, interrupt, *slot)? & mask);
+            match is_wide {
+                true => load(registers, (&words, AMD64_SLOTS, mask), is_kept),
+                false => load(registers, (&words, I386_SLOTS, mask), is_kept),
             }
-        } else if frame.from_syscall_stub && state.width == Width::Bits64 {
+        } else if frame.from_syscall_stub && is_wide {
             registers.retain(!LOST_IN_SYSCALL);
         }
         Some(UserContext { isa, sp: state.sp & mask, in_syscall: frame.from_syscall_stub })

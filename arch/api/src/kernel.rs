@@ -46,6 +46,15 @@ pub struct KernelLayout {
 pub trait KernelMemory {
     /// The word at an aligned address in the kernel stack.
     fn stack_word(&self, address: u64) -> Option<u64>;
+    /// As many words of the stack as are in a trap frame, say.
+    #[inline]
+    fn stack_words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        let mut words = [0; N];
+        for (index, word) in (0..).zip(&mut words) {
+            *word = self.stack_word(address.wrapping_add(8 * index))?;
+        }
+        Some(words)
+    }
     /// The four bytes at any `address` of the kernel or a module, little-endian.
     fn code(&self, address: u64) -> Option<u32>;
 }
@@ -54,6 +63,11 @@ impl<M: KernelMemory> KernelMemory for &M {
     #[inline]
     fn stack_word(&self, address: u64) -> Option<u64> {
         M::stack_word(self, address)
+    }
+
+    #[inline]
+    fn stack_words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        M::stack_words(self, address)
     }
 
     #[inline]
@@ -157,6 +171,8 @@ pub trait Arch {
     const RED_ZONE_BYTES: u64;
     /// Whether the running program's pages can be freed while this CPU has interrupts off.
     const PAGES_CAN_VANISH: bool;
+    /// The DWARF numbers of the frame pointer and the link register, in the first of the `ISAS`.
+    const FRAME_REGISTERS: (u16, Option<u16>);
 
     /// Reads the trap frame at `address`. `None` if it holds no usable state.
     fn saved_state(memory: &impl KernelMemory, address: u64) -> Option<SavedState>;

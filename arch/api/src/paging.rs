@@ -63,7 +63,7 @@ impl PageTables {
     }
 
     /// Follows the tables as far as level `lowest`. Memory comes with the offset of `address`.
-    #[inline]
+    #[inline(always)]
     fn descend<A: Arch>(
         self,
         address: u64,
@@ -71,7 +71,11 @@ impl PageTables {
         read_entry: impl Fn(u64) -> Option<u64>,
     ) -> PageEntry {
         let mut table = self.root;
-        for level in (lowest..self.levels.min(MAX_LEVELS)).rev() {
+        // With a fixed range the loop is unrolled, and each shift is a constant.
+        for level in (lowest..MAX_LEVELS).rev() {
+            if level >= self.levels {
+                continue;
+            }
             match entry::<A>(table, address, level, &read_entry) {
                 PageEntry::Absent => return PageEntry::Absent,
                 PageEntry::Table(next) => table = next,

@@ -53,6 +53,12 @@ impl<M: KernelMemory> KernelMemory for KernelStack<'_, M> {
     }
 
     #[inline]
+    fn stack_words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        let inside = address.is_multiple_of(8) && self.bounds.holds(address, 8 * N as u64);
+        inside.then(|| self.memory.stack_words(address))?
+    }
+
+    #[inline]
     fn code(&self, address: u64) -> Option<u32> {
         is_kernel(address).then(|| self.memory.code(address))?
     }
@@ -107,8 +113,9 @@ impl<M: KernelMemory> KernelStack<'_, M> {
 
     #[inline]
     fn record<A: Arch>(&self, fp: u64, emit: &mut impl FnMut(CodeAddress)) -> Step {
-        let words = self.stack_word(fp).zip(self.stack_word(fp.wrapping_add(8)));
-        let Some((saved_fp, caller)) = words else { return Step::End(WalkEnd::Truncated) };
+        let Some([saved_fp, caller]) = self.stack_words(fp) else {
+            return Step::End(WalkEnd::Truncated);
+        };
         let caller = A::clean_address(caller);
         if !is_kernel(caller) {
             return Step::End(WalkEnd::Truncated);

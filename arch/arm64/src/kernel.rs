@@ -55,6 +55,7 @@ impl Arch for Arm64 {
     const RED_ZONE_BYTES: u64 = 0;
     // Another CPU invalidates translations without asking this one.
     const PAGES_CAN_VANISH: bool = true;
+    const FRAME_REGISTERS: (u16, Option<u16>) = (29, Some(30));
 
     #[inline]
     fn saved_state(memory: &impl KernelMemory, address: u64) -> Option<SavedState> {

@@ -1,6 +1,6 @@
 //! The ioctls. Pointers are 64 bits wide, whatever the caller.
 
-use crate::{Descriptor, flags, open_enum, plain};
+use crate::{Descriptor, Steps, flags, open_enum, plain};
 
 /// The most process ids in a filter.
 pub const MAX_PIDS: u32 = 100_000;
@@ -39,6 +39,8 @@ pub const IOCTL_READ_PROCESS: u64 = request::<ReadProcess>(IN_OUT, 206);
 /// Takes a 32-bit process id, and samples that process too. The run does not wait for its end.
 /// Gives `EEXIST` if it is sampled already.
 pub const IOCTL_FOLLOW: u64 = request::<u32>(IN, 207);
+/// Takes [`Steps`].
+pub const IOCTL_TEACH: u64 = request::<Steps>(IN, 208);
 
 flags! {
     /// How a run chooses processes and threads.

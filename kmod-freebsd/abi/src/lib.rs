@@ -20,11 +20,13 @@ mod descriptor;
 mod framing;
 mod ioctl;
 mod record;
+mod step;
 
 pub use descriptor::*;
 pub use framing::*;
 pub use ioctl::*;
 pub use record::*;
+pub use step::*;
 
 /// The version of the interface. It changes only if an old program could no longer use it.
 pub const VERSION: u32 = 1;

@@ -61,6 +61,10 @@ open_enum! {
         COMMAND = 13,
         /// A [`Wait`] for the kernel's lock that a running thread spins on.
         SPIN = 14,
+        /// In place of registers and stack: the marked addresses of all user frames, innermost first.
+        USER_FRAMES = 15,
+        /// The [`crate::StepKey`] for lack of whose step the stack was copied.
+        MISSED_STEP = 16,
     }
 
     /// What a CPU was doing.
@@ -185,7 +189,7 @@ flags! {
 
 plain! {
     /// A thread at one moment. Its stacks follow in sections. Without [`ThreadFlags::NO_USER`]
-    /// and without registers, it had no usable user state.
+    /// and without registers or user frames, it had no usable user state.
     pub struct Thread [56] {
         /// When it was seen.
         pub time: u64,
@@ -197,7 +201,8 @@ plain! {
         pub tid: u32,
         /// If this equals a [`Process::map_version`], that record has its very mappings.
         pub map_version: u32,
-        /// The [`Mapping::object`] of the file at its user pc, or 0 if that is not known.
+        /// The [`Mapping::object`] of the file at its user pc, if its map has changed since it
+        /// was described. Else 0.
         pub code_object: u32,
         /// What is missing.
         pub flags: ThreadFlags,

@@ -6,7 +6,7 @@ use crate::{
     causes::call_name,
     peek::{member, pointer},
     sockets::read_socket,
-    stacks::UserMemory,
+    user_memory::UserMemory,
     writer::put_at,
 };
 use sample_abi::{

@@ -17,6 +17,9 @@ pub trait Machine {
     fn layout(&self) -> &KernelLayout;
     /// Reads an aligned word, if `physical` is in ordinary RAM.
     fn ram_word(&self, physical: u64) -> Option<u64>;
+    /// A reader of the aligned words of a page, if that is ordinary RAM. It goes by the low bits of
+    /// the address that it is given.
+    fn ram_page(&self, physical: u64) -> Option<impl Fn(u64) -> u64>;
     /// Fills `out` from one page, if that is ordinary RAM.
     fn copy_ram(&self, physical: u64, out: &mut [u8]) -> bool;
     /// The [`abi::Mapping::object`] of the file that owns a page, or 0.
@@ -173,7 +176,7 @@ pub struct Listing<Process> {
 }
 
 /// A process that is still the one that was listed.
-pub enum Listed<'a, K: Kernel + ?Sized> {
+pub enum Listed<'a, K: Kernel + ?Sized + 'a> {
     /// Its lock was busy.
     Busy {
         /// About how many threads it has.
@@ -182,9 +185,9 @@ pub enum Listed<'a, K: Kernel + ?Sized> {
     /// It is locked.
     Locked {
         /// Its mark.
-        mark: ProcessMark,
+        mark: &'a ProcessMark,
         /// Its threads.
-        threads: &'a mut dyn ThreadList<K>,
+        threads: K::Threads<'a>,
     },
 }
 
@@ -203,6 +206,12 @@ pub trait Kernel: Machine {
     type Thread: Copy + PartialEq;
     /// A file, for as long as its mapping or a [`Kernel::hold`] lasts.
     type File: Copy + Eq + Into<u64>;
+    /// The threads of a locked process.
+    type Threads<'a>: ThreadList<Self>
+    where
+        Self: 'a;
+    /// What lets a large map be described in a short time.
+    type Survey: Default;
     /// The stack of a thread that is kept from running.
     type Stack: KernelMemory;
 
@@ -234,12 +243,15 @@ pub trait Kernel: Machine {
         tid: u32,
         walk: impl FnOnce(&ParkedView, &Self::Stack),
     ) -> Option<(ParkedView, ThreadMark)>;
+    /// Looks over a process's map, if that is large, in short holds of its lock.
+    fn survey(&self, process: Self::Process, pid: u32, survey: &mut Self::Survey);
     /// Calls `describe` for process `pid`, with its executable mappings if they can be read.
     /// The caller has the run's tracker, which keeps the process from dropping its program.
     fn with_process<R>(
         &self,
         process: Self::Process,
         pid: u32,
+        survey: &Self::Survey,
         describe: impl FnOnce(&ProcessView<Self::File>, Option<&mut dyn Mappings<Self::File>>) -> R,
     ) -> Option<R>;
     /// One of a process's open files. `None` if a lock is busy.

@@ -11,6 +11,7 @@
 
 mod budget;
 mod causes;
+mod described;
 mod descriptors;
 mod file_locks;
 mod file_pages;
@@ -28,11 +29,13 @@ mod schedule;
 mod settings;
 mod sockets;
 mod stacks;
+mod steps;
 mod sweep;
 mod sweeper;
 mod table;
 mod timer;
 mod tracker;
+mod user_memory;
 mod waits;
 mod writer;
 

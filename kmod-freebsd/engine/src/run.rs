@@ -2,20 +2,20 @@
 
 use crate::{
     Buffer, Heap, Limits, Refusal,
+    described::Described,
     filter::Filter,
     ring::Ring,
     schedule::Schedule,
     stacks::stacks_room,
+    steps::KnownSteps,
     timer::{Cpu, Timer},
     writer::{Writer, section_room},
 };
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use sample_abi::{
-    Module, Probe, ProbeKind, RecordKind, SectionKind, Start, StartFlags, Thread, TimerCounts,
+    Module, Probe, ProbeKind, RecordKind, SectionKind, Start, StartFlags, Step, TimerCounts,
 };
 
-/// How many processes' map versions are remembered. Two that share a place only cost more.
-const DESCRIBED_PROCESSES: usize = 4096;
 /// The ring of events grows by its own size for each so many CPUs, which all fork and exit.
 const CPUS_FOR_EACH_EVENT_RING: usize = 8;
 
@@ -50,8 +50,8 @@ pub struct Run<H: Heap> {
     /// Written by whoever has the tracker.
     pub(crate) events: Ring<H>,
     pub(crate) events_dropped: AtomicU64,
-    /// By pid, the map version that was last described.
-    described: Buffer<AtomicU32, H>,
+    pub(crate) described: Described<H>,
+    pub(crate) steps: KnownSteps<H>,
     /// The kernel's time when the run begins. Until that is set, the run's time stays 0.
     origin: AtomicU64,
     /// How many rounds have begun on some CPU, above a count of the CPUs in the last of them.
@@ -103,8 +103,8 @@ impl<H: Heap> Run<H> {
             waits: Ring::new(4 * ring_bytes.max(counts_bytes)).ok_or(Refusal::Memory)?,
             events: Ring::new(event_bytes).ok_or(Refusal::Memory)?,
             events_dropped: AtomicU64::new(0),
-            described: Buffer::new(DESCRIBED_PROCESSES, |_| Some(AtomicU32::new(0)))
-                .ok_or(Refusal::Memory)?,
+            described: Described::new().ok_or(Refusal::Memory)?,
+            steps: KnownSteps::new().ok_or(Refusal::Memory)?,
             origin: AtomicU64::new(u64::MAX),
             arrivals: AtomicU64::new(0),
             rounds_ready: AtomicU64::new(0),
@@ -213,17 +213,9 @@ impl<H: Heap> Run<H> {
         record.commit(RecordKind::MODULE, &Module { time: self.time(now), start, size });
     }
 
-    pub(crate) fn note_described(&self, pid: u32, map_version: u32) {
-        if let Some(version) = self.described.get(pid as usize % DESCRIBED_PROCESSES) {
-            version.store(tag(pid, map_version), Ordering::Relaxed);
-        }
-    }
-
-    /// Whether the reader has been told the very mappings that a thread has.
-    #[inline]
-    pub(crate) fn is_described(&self, thread: &Thread) -> bool {
-        let version = self.described.get(thread.pid as usize % DESCRIBED_PROCESSES);
-        version.is_some_and(|it| it.load(Ordering::Relaxed) == tag(thread.pid, thread.map_version))
+    /// Remembers an unwind step.
+    pub fn learn(&self, step: Step) {
+        self.steps.learn(step);
     }
 
     /// Every ring, in the order in which they are read: an exec comes before the samples after it.
@@ -245,9 +237,4 @@ impl<H: Heap> Run<H> {
     pub fn unread_bytes(&self) -> u64 {
         self.rings().map(Ring::unread).sum()
     }
-}
-
-/// Tells apart the processes that share a place, as their versions are all small numbers.
-const fn tag(pid: u32, map_version: u32) -> u32 {
-    map_version ^ pid.reverse_bits()
 }

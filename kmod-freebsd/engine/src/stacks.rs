@@ -1,15 +1,19 @@
-//! Writes a thread's kernel frames, user registers and user stack into its record.
+//! Writes a thread's kernel frames, and its user frames or stack, into its record.
 
 use crate::{
-    Machine, ThreadView,
+    Machine, Run, ThreadView,
     file_pages::{FilePages, MAX_FILE_PAGES},
+    steps::{Innermost, Miss},
+    user_memory::{Turning, UserMemory, next_page},
     writer::{Writer, put, put_at, section_room},
 };
-use core::ops::Range;
-use sample_abi::{FilePage, RETURN_ADDRESS, SectionKind, Thread, ThreadFlags, UserRegisters};
+use sample_abi::{
+    AT_PC, FilePage, IN_SYSCALL, RETURN_ADDRESS, SectionKind, StepKey, Thread, ThreadFlags,
+    UserRegisters,
+};
 use sample_arch::{
     Arch, CodeAddress, KernelMemory, KernelStack, MAX_KERNEL_FRAMES, PAGE_BYTES, Registers, Saved,
-    Start, UserFrame, WalkEnd,
+    Start, UserContext, UserFrame, WalkEnd,
 };
 use zerocopy::{Immutable, IntoBytes};
 
@@ -18,6 +22,7 @@ pub(crate) const fn stacks_room(stack_bytes: u32) -> usize {
     let pieces = stack_bytes as usize / PAGE_BYTES as usize + 2;
     section_room(MAX_KERNEL_FRAMES * 8)
         + section_room(size_of::<UserRegisters>())
+        + section_room(size_of::<StepKey>())
         + section_room(size_of::<sample_abi::Wait>())
         + section_room(MAX_FILE_PAGES * size_of::<FilePage>())
         + pieces * section_room(16)
@@ -26,9 +31,7 @@ pub(crate) const fn stacks_room(stack_bytes: u32) -> usize {
 
 /// Which user stack to copy.
 #[derive(Clone, Copy)]
-pub(crate) struct UserStack {
-    pub in_syscall: bool,
-    pc: u64,
+struct UserStack {
     start: u64,
     end: u64,
 }
@@ -36,20 +39,21 @@ pub(crate) struct UserStack {
 /// One thread's record while its stacks are added.
 pub(crate) struct Stacks<'a, 'ring, M: Machine, T> {
     pub machine: &'a M,
+    pub run: &'a Run<M::Heap>,
     pub record: &'a mut Writer<'ring, T, M::Heap>,
     pub thread: &'a mut Thread,
+    pub registers: &'a mut Registers,
 }
 
 impl<M: Machine, T: IntoBytes + Immutable> Stacks<'_, '_, M, T> {
-    /// Adds all that lies in the kernel stack, which must not change meanwhile.
+    /// Adds the kernel frames, and reads the user registers. The stack must not change meanwhile.
     #[inline]
     pub fn add_kernel(
         &mut self,
         view: &ThreadView,
         memory: &impl KernelMemory,
         start: Start,
-        stack_bytes: u32,
-    ) -> Option<UserStack> {
+    ) -> Option<UserContext> {
         let stack =
             KernelStack { bounds: view.kernel_stack, layout: self.machine.layout(), memory };
         let mut end = WalkEnd::Truncated;
@@ -68,45 +72,63 @@ impl<M: Machine, T: IntoBytes + Immutable> Stacks<'_, '_, M, T> {
                 UserFrame { address: view.user_frame, from_syscall_stub: false, saved: Saved::All }
             }
         };
-        let mut registers = Registers::new(0);
-        let context = M::Arch::user_registers(&stack, frame, &mut registers)?;
-        let sp = context.sp;
-        // A function that returns has popped registers that its unwind rules still place there.
-        let start = sp.saturating_sub(M::Arch::RED_ZONE_BYTES.min(u64::from(stack_bytes) / 2)) & !7;
-        let limit = start.saturating_add(u64::from(stack_bytes));
-        let (known, &values) = registers.parts();
-        let user = UserRegisters {
-            pc: registers.pc,
-            stack_limit: limit,
-            known,
-            isa: context.isa.into(),
-            in_syscall: context.in_syscall.into(),
-            values,
-        };
-        self.record.section(SectionKind::USER_REGISTERS, |out| put(out, &user));
-        let top = if view.main_stack.contains(sp) { view.main_stack.end } else { view.user_end };
-        Some(UserStack {
-            in_syscall: context.in_syscall,
-            pc: registers.pc,
-            start,
-            end: limit.min(top).min(view.user_end),
-        })
+        M::Arch::user_registers(&stack, frame, self.registers)
     }
 
-    /// Adds the pages of the user stack that are in memory.
+    /// Adds the user frames if their steps are known, or else the registers and the pages of the
+    /// stack that are in memory.
     #[inline]
     pub fn add_user(
         &mut self,
-        stack: UserStack,
+        context: UserContext,
         memory: &UserMemory<'_, M, impl Fn(u64) -> Option<u64>>,
-        map_is_described: bool,
     ) {
-        self.thread.code_object = memory.file_object(stack.pc);
-        if map_is_described {
+        let (view, sp, stack_bytes) = (memory.view, context.sp, u64::from(self.run.stack_bytes));
+        // A function that returns has popped registers that its unwind rules still place there.
+        let start = sp.saturating_sub(M::Arch::RED_ZONE_BYTES.min(stack_bytes / 2)) & !7;
+        let stack_limit = start.saturating_add(stack_bytes);
+        let top = if view.main_stack.contains(sp) { view.main_stack.end } else { view.user_end };
+        let stack = UserStack { start, end: stack_limit.min(top).min(view.user_end) };
+        let layout = self.run.described.layout(&view.record);
+        if layout.is_some_and(|layout| self.walk(layout, context, stack.end, memory).is_some()) {
+            return;
+        }
+        let ((known, &values), pc) = (self.registers.parts(), self.registers.pc);
+        let (isa, in_syscall) = (context.isa.into(), context.in_syscall.into());
+        let user = UserRegisters { pc, stack_limit, known, isa, in_syscall, values };
+        self.record.section(SectionKind::USER_REGISTERS, |out| put(out, &user));
+        if layout.is_some() {
             self.copy_stack(stack, memory, |_| ());
         } else {
+            self.thread.code_object = memory.file_object(pc);
             self.copy_stack_and_note_files(stack, memory);
         }
+    }
+
+    #[inline]
+    fn walk(
+        &mut self,
+        layout: u32,
+        UserContext { isa, sp, in_syscall }: UserContext,
+        end: u64,
+        memory: &UserMemory<'_, M, impl Fn(u64) -> Option<u64>>,
+    ) -> Option<()> {
+        let (Self { run, record, registers, .. }, (fp, link)) = (self, M::Arch::FRAME_REGISTERS);
+        (isa == 0 && registers.pc < memory.view.user_end).then_some(())?;
+        let address = registers.pc | AT_PC | if in_syscall { IN_SYSCALL } else { 0 };
+        let link = link.map_or(Some(0), |link| registers.get(link))?;
+        let innermost = Innermost { address, sp, fp: registers.get(fp)?, link, end };
+        let (mut pages, mut walked) = (Turning::new(memory), Err(Miss::Astray));
+        record.section(SectionKind::USER_FRAMES, |out| {
+            walked = run.steps.walk::<M::Arch>(layout, innermost, &mut pages, out);
+            walked = if pages.close() { walked } else { Err(Miss::Astray) };
+            walked.unwrap_or(0)
+        });
+        if let Err(Miss::Step(address)) = walked {
+            let key = StepKey { address, layout, reserved: 0 };
+            record.section(SectionKind::MISSED_STEP, |out| put(out, &key));
+        }
+        walked.ok().map(drop)
     }
 
     #[inline(never)]
@@ -121,7 +143,7 @@ impl<M: Machine, T: IntoBytes + Immutable> Stacks<'_, '_, M, T> {
         self.record.section(SectionKind::FILE_PAGES, |out| put(out, pages.found()));
     }
 
-    #[inline]
+    #[inline(never)]
     fn copy_stack(
         &mut self,
         stack: UserStack,
@@ -147,85 +169,5 @@ fn encode(frame: CodeAddress) -> u64 {
     match frame {
         CodeAddress::Exact(pc) => pc & !RETURN_ADDRESS,
         CodeAddress::Return(pc) => pc,
-    }
-}
-
-fn next_page(address: u64) -> u64 {
-    (address | (PAGE_BYTES - 1)).saturating_add(1)
-}
-
-/// A process's memory, read through its page tables so that nothing can fault or block.
-pub(crate) struct UserMemory<'a, M, F> {
-    pub machine: &'a M,
-    pub view: &'a ThreadView,
-    pub read_entry: F,
-    /// Whether a page can be given to someone else while it is copied.
-    pub pages_can_vanish: bool,
-}
-
-impl<'a, M: Machine> UserMemory<'a, M, ()> {
-    /// The memory of a thread that can wake, or whose process can exit, at any time.
-    pub fn of(
-        machine: &'a M,
-        view: &'a ThreadView,
-    ) -> UserMemory<'a, M, impl Fn(u64) -> Option<u64>> {
-        let read_entry = |physical| machine.ram_word(physical);
-        UserMemory { machine, view, read_entry, pages_can_vanish: true }
-    }
-}
-
-impl<M: Machine, F: Fn(u64) -> Option<u64>> UserMemory<'_, M, F> {
-    pub fn fill(&self, address: u64, out: &mut [u8]) -> Option<()> {
-        let end = address.checked_add(out.len() as u64)?;
-        (self.copy_run(address, end, out) == out.len()).then_some(())
-    }
-
-    pub fn read<const BYTES: usize>(&self, address: u64) -> Option<[u8; BYTES]> {
-        let mut bytes = [0; BYTES];
-        self.fill(address, &mut bytes).map(|()| bytes)
-    }
-
-    #[inline]
-    fn translate(&self, address: u64) -> Option<u64> {
-        let tables = self.view.tables;
-        (address < self.view.user_end)
-            .then(|| tables.translate::<M::Arch>(address, &self.read_entry))?
-    }
-
-    #[inline]
-    fn file_object(&self, address: u64) -> u32 {
-        self.translate(address).map_or(0, |physical| self.machine.file_object(physical))
-    }
-
-    #[inline]
-    fn first_readable(&self, range: Range<u64>) -> Option<u64> {
-        self.view.tables.first_readable::<M::Arch>(range, &self.read_entry)
-    }
-
-    /// Copies from `start` up to `end` or the first page that is missing. Gives the size.
-    #[inline]
-    fn copy_run(&self, start: u64, end: u64, out: &mut [u8]) -> usize {
-        let mut address = start;
-        while address < end {
-            let until = next_page(address).min(end);
-            let piece = out.get_mut((address - start) as usize..(until - start) as usize);
-            if piece.and_then(|piece| self.copy_page(address, piece)).is_none() {
-                break;
-            }
-            address = until;
-        }
-        (address - start) as usize
-    }
-
-    #[inline]
-    fn copy_page(&self, address: u64, out: &mut [u8]) -> Option<()> {
-        let physical = self.translate(address)?;
-        self.machine.copy_ram(physical, out).then_some(())?;
-        if self.pages_can_vanish {
-            // The copy must be done before the second look.
-            core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
-            (self.translate(address)? == physical).then_some(())?;
-        }
-        Some(())
     }
 }

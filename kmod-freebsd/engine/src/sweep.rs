@@ -2,11 +2,14 @@
 
 use crate::{
     Buffer, Host, Kernel, Known, Limits, Listed, Listing, ProcessMark, Run, ThreadList, ThreadMark,
+    Tracker,
     file_locks::Sharers,
     pace::Pace,
     table::Table,
     waits::{Ledger, NO_STAMP, Ran, Round, Wait, Watched},
 };
+use core::sync::atomic::Ordering::Relaxed;
+use sample_abi::ProcessEvent;
 
 /// In each round, the owners of waits are looked up again in this many entries of the table,
 const REFRESH_ENTRIES: usize = 64;
@@ -20,7 +23,7 @@ const WORK_OF_A_CHANGE: usize = 16;
 /// Enough holds for more threads than a kernel can have.
 const MAX_HOLDS: usize = 1 << 16;
 /// How often to begin a list of threads, if it cannot be taken up where it was left.
-const ATTEMPTS: usize = 3;
+const LIST_ATTEMPTS: usize = 3;
 
 /// What a pass over the list of processes found.
 pub(crate) struct Pass {
@@ -29,12 +32,18 @@ pub(crate) struct Pass {
     pub has_target: bool,
 }
 
+/// A process and its id, with its mark or, if it was busy, about how many threads it has.
+type Found<Process> = (Process, u32, Result<ProcessMark, u32>);
+
 pub(crate) struct Sweep<K: Kernel> {
     threads: Table<Watched<K>, K::Heap>,
     /// A copy of the kernel's list, so that its lock is held only for the copying.
     listings: Buffer<Listing<K::Process>, K::Heap>,
     /// How many of those the last pass filled.
     listed: usize,
+    /// The processes that the tracker is to be told of next.
+    batch: Buffer<Option<Found<K::Process>>, K::Heap>,
+    survey: K::Survey,
     pub ledger: Ledger,
     pub pace: Pace,
     pass: u32,
@@ -49,6 +58,8 @@ impl<K: Kernel> Sweep<K> {
             threads: Table::new(limits.max_threads as usize)?,
             listings: Buffer::new(0, |_| None)?,
             listed: 0,
+            batch: Buffer::new(PROCESSES_IN_A_HOLD, |_| Some(None))?,
+            survey: K::Survey::default(),
             ledger: Ledger::default(),
             pace: Pace::default(),
             pass: 0,
@@ -82,30 +93,31 @@ impl<K: Kernel> Sweep<K> {
         let (mut pass, own_tid) =
             (Pass { whole_list: count.is_some(), processes: 0, has_target: false }, host.own_tid());
         self.listed = count.unwrap_or(0);
-        let mut rest = 0..self.listed;
+        // At the end of a run no map is left alone.
+        let now = if run.stopping.load(Relaxed) { u64::MAX } else { kernel.now() };
+        let (mut rest, own_tid) = (0..self.listed, with_threads.then_some(own_tid));
         // Each turn takes at least one of the rest.
         while !rest.is_empty() {
-            let mut batch = [None; PROCESSES_IN_A_HOLD];
-            for place in &mut batch {
-                *place = rest.find_map(|index| {
-                    let &Listing { process, pid } = self.listings.get(index)?;
-                    let process = process.filter(|_| run.filter.matches(pid))?;
-                    let own_tid = with_threads.then_some(own_tid);
-                    Some((process, pid, self.list_process(kernel, process, pid, own_tid)?))
-                });
-                if rest.is_empty() {
-                    break;
+            let (mut len, mut index) = (0, rest.start);
+            while let Some(&Listing { process, pid }) = self.listings.get(index)
+                && index < rest.end
+                && len < PROCESSES_IN_A_HOLD
+            {
+                if let Some(process) = process.filter(|_| run.filter.matches(pid)) {
+                    len += usize::from(self.list_process(kernel, (process, pid), own_tid, len));
                 }
+                index += 1;
             }
+            rest.start = index.max(rest.start + 1);
+            pass.processes += len;
             host.with_tracker(|tracker| {
-                for &(process, pid, found) in batch.iter().map_while(Option::as_ref) {
-                    pass.processes += 1;
-                    pass.has_target |= !run.filter.is_followed(pid);
+                for (process, pid, found) in self.batch.iter().take(len).flatten() {
+                    pass.has_target |= !run.filter.is_followed(*pid);
                     match found {
-                        Ok(mark) => tracker.saw(pid, process, mark),
+                        Ok(mark) => tracker.saw(*pid, *process, mark, now),
                         // Known threads can be looked at without their process's lock.
-                        Err(threads) if !tracker.saw_busy(pid) && with_threads => {
-                            self.ledger.dropped += u64::from(threads);
+                        Err(threads) if !tracker.saw_busy(*pid) && with_threads => {
+                            self.ledger.dropped += u64::from(*threads);
                         }
                         Err(_) => {}
                     }
@@ -116,51 +128,67 @@ impl<K: Kernel> Sweep<K> {
             }
         }
         // Only this thread queues processes, so the queue runs out.
-        while host.with_tracker(|tracker| tracker.describe_next(kernel, run))
-            && self.pace.step(kernel, host, run)
-        {}
+        while let Some((index, process, pid)) = host.with_tracker(Tracker::next_changed) {
+            kernel.survey(process, pid, &mut self.survey);
+            host.with_tracker(|it| {
+                it.describe(kernel, run, index, &self.survey, ProcessEvent::SEEN)
+            });
+            if !self.pace.step(kernel, host, run) {
+                break;
+            }
+        }
         if pass.whole_list {
             host.with_tracker(|tracker| tracker.end_pass(kernel, run));
         }
         pass
     }
 
-    /// Gives a process's mark, or about how many threads it has if it is busy, unless it has exited.
+    /// Puts a process in the batch at `place`. Gives whether it is there, and has not exited.
     /// With `own_tid`, it queues the other threads that changed.
+    #[inline]
     fn list_process(
         &mut self,
         kernel: &K,
-        process: K::Process,
-        pid: u32,
+        (process, pid): (K::Process, u32),
         own_tid: Option<u32>,
-    ) -> Option<Result<ProcessMark, u32>> {
-        let (mut from, mut attempts, mut found) = (None, 1, None);
+        place: usize,
+    ) -> bool {
+        let (mut from, mut attempts, mut is_there) = (None, 1, false);
         for _ in 0..MAX_HOLDS {
-            self.threads.reserve(WORK_IN_A_HOLD / WORK_OF_A_CHANGE);
-            let resumes = from.is_some();
-            found = None;
-            kernel.visit_process(process, pid, from.take(), |listed| match listed {
-                Listed::Locked { mark, threads } => {
-                    found = Some(Ok(mark));
-                    from = own_tid.and_then(|own_tid| self.list_threads(process, threads, own_tid));
+            if own_tid.is_some() {
+                self.threads.reserve(WORK_IN_A_HOLD / WORK_OF_A_CHANGE);
+            }
+            let (resumes, mut is_busy) = (from.is_some(), false);
+            is_there = false;
+            kernel.visit_process(process, pid, from.take(), |listed| {
+                let found = match listed {
+                    Listed::Locked { mark, threads } => {
+                        from = own_tid.and_then(|own| self.list_threads(process, threads, own));
+                        Ok(*mark)
+                    }
+                    Listed::Busy { threads } => Err(threads),
+                };
+                if let Some(place) = self.batch.get_mut(place) {
+                    (is_there, is_busy, *place) =
+                        (true, found.is_err(), Some((process, pid, found)));
                 }
-                Listed::Busy { threads } => found = Some(Err(threads)),
             });
-            if resumes && matches!(found, Some(Err(_))) && attempts < ATTEMPTS {
+            if resumes && is_busy && attempts < LIST_ATTEMPTS {
                 // Threads will be counted twice, so the count tells nothing.
                 (attempts, self.seen) = (attempts + 1, None);
             } else if from.is_none() {
                 break;
             }
         }
-        found
+        is_there
     }
 
     /// Gives the parked thread at which to go on, if there is too much to do in one hold.
+    #[inline]
     fn list_threads(
         &mut self,
         process: K::Process,
-        threads: &mut dyn ThreadList<K>,
+        mut threads: K::Threads<'_>,
         own_tid: u32,
     ) -> Option<(K::Thread, u32)> {
         let mut left = WORK_IN_A_HOLD;
@@ -182,6 +210,7 @@ impl<K: Kernel> Sweep<K> {
         }
     }
 
+    #[inline(never)]
     fn note(&mut self, process: K::Process, thread: K::Thread, mark: ThreadMark) -> Option<()> {
         let index = self.threads.find_or_add(mark.tid)?;
         let entry = self.threads.at(index)?;

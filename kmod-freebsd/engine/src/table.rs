@@ -128,14 +128,21 @@ impl<V: Copy + Default, H: Heap> Table<V, H> {
         Some(index)
     }
 
-    /// Removes the entries that `keep` refuses, and empties the queue.
+    /// Removes the entries that `keep` refuses, and empties the queue. It is quick if all of those
+    /// are among the latest, as the short-lived are.
     pub fn retain(&mut self, mut keep: impl FnMut(&Entry<V>) -> bool) {
-        let count = core::mem::take(&mut self.len);
-        self.buckets.fill(NONE);
-        self.queue = NONE;
-        for index in 0..count {
+        let count = self.len;
+        (0..count).take_while(|_| self.dequeue().is_some()).for_each(drop);
+        let Some(first) = self.entries.iter().take(count).position(|it| !keep(it)) else { return };
+        // A bucket lists its latest entry first.
+        for index in (first..count).rev() {
+            let Some(&Entry { id, next_in_bucket, .. }) = self.entries.get(index) else { continue };
+            self.bucket(id).into_iter().for_each(|latest| *latest = next_in_bucket);
+        }
+        self.len = first;
+        for index in first + 1..count {
             if let Some(&entry) = self.entries.get(index).filter(|entry| keep(entry)) {
-                self.push(Entry { next_queued: None, ..entry });
+                self.push(entry);
             }
         }
     }

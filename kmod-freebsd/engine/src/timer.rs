@@ -4,7 +4,8 @@ use crate::{
     Heap, Interrupted, Machine, Run, TimerBudget,
     ring::Ring,
     schedule::Schedule,
-    stacks::{Stacks, UserMemory, stacks_room},
+    stacks::{Stacks, stacks_room},
+    user_memory::UserMemory,
     writer::{Writer, put},
 };
 use core::sync::atomic::{
@@ -12,7 +13,7 @@ use core::sync::atomic::{
     Ordering::{AcqRel, Acquire, Relaxed, Release},
 };
 use sample_abi::{RecordKind, Running, SectionKind, TimerCounts};
-use sample_arch::{Arch, Start};
+use sample_arch::{Arch, Registers, Start};
 
 /// The low bits of [`Run::arrivals`], which count CPUs.
 const ARRIVAL_BITS: u32 = 16;
@@ -181,15 +182,19 @@ impl<H: Heap> Run<H> {
         let Some(mut record) = Writer::new(ring, stacks_room(self.stack_bytes)) else {
             return timer.dropped.add(1);
         };
-        let mut stacks = Stacks { machine, record: &mut record, thread: &mut sample.thread };
+        let mut stacks = Stacks {
+            machine,
+            run: self,
+            record: &mut record,
+            thread: &mut sample.thread,
+            registers: &mut Registers::new(0),
+        };
         let start = thread.trap_frame().map(Start::Interrupted);
-        if let Some(user) =
-            start.and_then(|at| stacks.add_kernel(view, thread, at, self.stack_bytes))
-        {
+        if let Some(user) = start.and_then(|at| stacks.add_kernel(view, thread, at)) {
             let read_entry = |physical| thread.page_entry(physical);
             let pages_can_vanish = M::Arch::PAGES_CAN_VANISH;
             let memory = UserMemory { machine, view, read_entry, pages_can_vanish };
-            stacks.add_user(user, &memory, self.is_described(&view.record));
+            stacks.add_user(user, &memory);
         }
         if let Some(spin) = thread.spin() {
             record.section(SectionKind::SPIN, |out| put(out, &spin));

@@ -4,8 +4,8 @@ use crate::{
     Busy, Kernel, Limits, Mappings, ProcessMark, ProcessView, Run,
     files::Files,
     schedule::scatter,
-    stacks::UserMemory,
     table::Table,
+    user_memory::UserMemory,
     writer::{Writer, put, put_at, section_room, write_plain},
 };
 use core::{mem::replace, sync::atomic::Ordering::Relaxed};
@@ -16,6 +16,10 @@ use zerocopy::FromZeros;
 
 /// The most executable mappings of one process. The rest are left out.
 const MAX_MAPPINGS: u64 = 16_384;
+/// Any mmap changes a map's version, and a JVM's or a database's takes long to go through. So after
+/// a look, a map is left alone for this long for each entry beyond a few, and for 0.26 s at most.
+const REST_FOR_AN_ENTRY_NS: u64 = 4_000;
+const FEW_ENTRIES: u64 = 512;
 
 #[derive(Clone, Copy)]
 struct Tracked<Handle> {
@@ -25,13 +29,24 @@ struct Tracked<Handle> {
     described: Option<ProcessMark>,
     /// 0 until it is first described, and again after an exec.
     program: u32,
-    /// Of the mappings that were last written.
+    /// Of the mappings that were last written: a digest, and a number that no others have.
     digest: u64,
+    layout: u32,
+    /// A change of its map is not looked into before this, by the kernel's clock.
+    rests_until: u64,
 }
 
 impl<Handle> Default for Tracked<Handle> {
     fn default() -> Self {
-        Self { process: None, born: 0, described: None, program: 0, digest: 0 }
+        Self {
+            process: None,
+            born: 0,
+            described: None,
+            program: 0,
+            digest: 0,
+            layout: 0,
+            rests_until: 0,
+        }
     }
 }
 
@@ -41,6 +56,7 @@ pub struct Tracker<K: Kernel> {
     processes: Table<Tracked<K::Process>, K::Heap>,
     files: Files<K>,
     programs: u32,
+    layouts: u32,
     pass: u32,
     seen: usize,
 }
@@ -49,7 +65,7 @@ impl<K: Kernel> Tracker<K> {
     /// A tracker that knows of no process.
     pub fn new(limits: &Limits) -> Option<Self> {
         let processes = Table::new(limits.max_threads as usize)?;
-        Some(Self { processes, files: Files::new()?, programs: 0, pass: 0, seen: 0 })
+        Some(Self { processes, files: Files::new()?, programs: 0, layouts: 0, pass: 0, seen: 0 })
     }
 
     /// The file with this number, if it is still held.
@@ -80,8 +96,8 @@ impl<K: Kernel> Tracker<K> {
         &mut self,
         kernel: &K,
         run: &Run<K::Heap>,
-        process: K::Process,
-        pid: u32,
+        (process, pid): (K::Process, u32),
+        survey: &K::Survey,
         event: ProcessEvent,
     ) {
         if run.is_finished() {
@@ -94,9 +110,10 @@ impl<K: Kernel> Tracker<K> {
             // It can be newer than the pass's copy of the list.
             self.seen += usize::from(replace(&mut entry.seen, self.pass) != self.pass);
         }
-        if index.and_then(|index| self.describe(kernel, run, index, event)).is_none() {
+        if index.and_then(|index| self.describe(kernel, run, index, survey, event)).is_none() {
             run.events_dropped.fetch_add(1, Relaxed);
         }
+        run.described.forget(pid);
         let entry = index.and_then(|index| self.processes.at(index));
         if let Some(entry) = entry.filter(|_| event == ProcessEvent::EXEC) {
             entry.value =
@@ -120,22 +137,24 @@ impl<K: Kernel> Tracker<K> {
     }
 
     #[inline]
-    pub(crate) fn saw(&mut self, pid: u32, process: K::Process, mark: ProcessMark) {
+    pub(crate) fn saw(&mut self, pid: u32, process: K::Process, mark: &ProcessMark, now: u64) {
         let Some(index) = self.processes.find_or_add(pid) else { return };
         let Some(entry) = self.processes.at(index) else { return };
         self.seen += usize::from(replace(&mut entry.seen, self.pass) != self.pass);
-        if entry.value.described != Some(mark) {
+        let is_due = |old: &ProcessMark| match now < entry.value.rests_until {
+            true => (old.born, old.space, old.jail) != (mark.born, mark.space, mark.jail),
+            false => old != mark,
+        };
+        if entry.value.described.as_ref().is_none_or(is_due) {
             entry.value.process = Some(process);
             self.processes.enqueue(index);
         }
     }
 
-    /// Describes one of the processes that changed. Gives whether there was one.
-    pub(crate) fn describe_next(&mut self, kernel: &K, run: &Run<K::Heap>) -> bool {
-        let index = self.processes.dequeue();
-        // One that cannot be described now is found changed again in the next pass.
-        let describe = |index| self.describe(kernel, run, index, ProcessEvent::SEEN);
-        index.map(describe).is_some()
+    /// Takes one of the processes that changed: its index, handle and id.
+    pub(crate) fn next_changed(&mut self) -> Option<(usize, K::Process, u32)> {
+        let index = self.processes.dequeue()?;
+        self.processes.at(index).and_then(|entry| Some((index, entry.value.process?, entry.id)))
     }
 
     /// After a pass over the whole list, tells of the processes that are gone.
@@ -158,17 +177,19 @@ impl<K: Kernel> Tracker<K> {
         }
     }
 
-    fn describe(
+    /// One that cannot be described now is found changed again in the next pass.
+    pub(crate) fn describe(
         &mut self,
         kernel: &K,
         run: &Run<K::Heap>,
         index: usize,
+        survey: &K::Survey,
         event: ProcessEvent,
     ) -> Option<()> {
-        let Self { processes, files, programs, .. } = self;
+        let Self { processes, files, programs, layouts, .. } = self;
         let entry = processes.at(index)?;
         let process = entry.value.process?;
-        entry.value = kernel.with_process(process, entry.id, |view, mappings| {
+        entry.value = kernel.with_process(process, entry.id, survey, |view, mappings| {
             let mut tracked = entry.value;
             if tracked.born != view.record.born || tracked.program == 0 {
                 *programs = programs.wrapping_add(1).max(1);
@@ -178,7 +199,7 @@ impl<K: Kernel> Tracker<K> {
                 // Its map is locked, and there is nothing new to tell until that ends.
                 return Some(tracked);
             }
-            Description { kernel, run, files, view }.write(tracked, mappings, event)
+            Description { kernel, run, files, layouts, view }.write(tracked, mappings, event)
         })??;
         Some(())
     }
@@ -188,6 +209,7 @@ struct Description<'a, K: Kernel> {
     kernel: &'a K,
     run: &'a Run<K::Heap>,
     files: &'a mut Files<K>,
+    layouts: &'a mut u32,
     view: &'a ProcessView<K::File>,
 }
 
@@ -209,15 +231,23 @@ impl<K: Kernel> Description<'_, K> {
             record.section(SectionKind::MAPPINGS, |out| {
                 let Ok((bytes, digest)) = self.copy_mappings(mappings, most, out) else { return 0 };
                 mapped = true;
-                if replace(&mut tracked.digest, digest) == digest { 0 } else { bytes }
+                if replace(&mut tracked.digest, digest) == digest {
+                    return 0;
+                }
+                *self.layouts = self.layouts.saturating_add(1);
+                tracked.layout = *self.layouts;
+                bytes
             });
         }
         record.text(SectionKind::JAIL_NAME, &view.jail_name);
         record.text(SectionKind::PATH, &view.jail_root);
         let command = view.command.get(..view.command_bytes as usize).unwrap_or_default();
         record.section(SectionKind::COMMAND, |out| put(out, command));
+        let now = kernel.now();
+        tracked.rests_until =
+            now + view.map_entries.saturating_sub(FEW_ENTRIES).min(1 << 16) * REST_FOR_AN_ENTRY_NS;
         let mut process = Process {
-            time: run.time(kernel.now()),
+            time: run.time(now),
             executable: self.files.number(kernel, view.executable),
             program: tracked.program,
             event,
@@ -225,8 +255,8 @@ impl<K: Kernel> Description<'_, K> {
         };
         process.flags.set(ProcessFlags::MAPPED, mapped);
         record.commit(RecordKind::PROCESS, &process);
-        if mapped {
-            run.note_described(process.pid, process.map_version);
+        if mapped && tracked.layout != u32::MAX {
+            run.described.note(process.pid, process.map_version, tracked.layout);
         }
         tracked.described = (mapped || view.mark.space == 0).then_some(view.mark);
         Some(tracked)

@@ -6,7 +6,8 @@ use crate::{
     descriptors::Descriptors,
     file_locks::{MAX_HOLDERS, Sharers},
     peek::copy_text,
-    stacks::{Stacks, UserMemory, stacks_room},
+    stacks::{Stacks, stacks_room},
+    user_memory::UserMemory,
     writer::{Writer, put_at, section_room, write_plain},
 };
 use core::sync::atomic::Ordering::Relaxed;
@@ -14,6 +15,7 @@ use sample_abi::{
     Descriptor, LockHolder, MAX_DESCRIPTORS, PATH_BYTES, RecordKind, Resource, SectionKind, Thread,
     WaitEnded, WaitFlags, Waiting,
 };
+use sample_arch::Registers;
 use zerocopy::FromZeros;
 
 /// No mark has this stamp, so a thread that has it is looked at in every round.
@@ -200,12 +202,14 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
         let room = stacks_room(run.stack_bytes) + SUBJECT_ROOM;
         let mut record = self.with_room(|| Writer::new(&run.waits, room))?;
         let mut seen = Thread::new_zeroed();
-        let mut stacks = Stacks { machine: kernel, record: &mut record, thread: &mut seen };
+        let registers = &mut Registers::new(0);
+        let mut stacks =
+            Stacks { machine: kernel, run, record: &mut record, thread: &mut seen, registers };
         let (mut user, mut locked) = (None, None);
         let time = run.time(kernel.now());
         let (mut parked, mark) = kernel.inspect(process, handle, tid, |parked, stack| {
             *stacks.thread = Thread { time, ..parked.thread.record };
-            user = stacks.add_kernel(&parked.thread, stack, parked.start(), run.stack_bytes);
+            user = stacks.add_kernel(&parked.thread, stack, parked.start());
             locked = kernel.hold_awaited(parked, stack);
         })?;
         if !user.is_some_and(|user| user.in_syscall) {
@@ -213,8 +217,7 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
             parked.wait.syscall.fill(0);
         }
         if let Some(user) = user {
-            let is_described = run.is_described(&parked.thread.record);
-            stacks.add_user(user, &UserMemory::of(kernel, &parked.thread), is_described);
+            stacks.add_user(user, &UserMemory::of(kernel, &parked.thread));
         }
         let mut subject = classify(kernel, &mut parked);
         record.section(SectionKind::DESCRIPTORS, |out| {

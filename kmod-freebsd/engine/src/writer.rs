@@ -41,7 +41,9 @@ impl<'a, T: IntoBytes + Immutable, H: Heap> Writer<'a, T, H> {
         let bytes = fill(contents);
         let padded = section_room(bytes) - SECTION_HEADER;
         let Some(padding) = contents.get_mut(bytes..padded).filter(|_| bytes != 0) else { return };
-        padding.fill(0);
+        if !padding.is_empty() {
+            padding.fill(0);
+        }
         put(header, &SectionHeader { bytes: bytes as u32, kind, reserved: 0 });
         self.len += SECTION_HEADER + padded;
     }

@@ -1,18 +1,12 @@
-/* The list of processes, and one process's executable mappings. */
+/* The list of processes, and what each one is. */
 #include "shim.h"
 
 #include <sys/exec.h>
 #include <sys/jail.h>
-#include <sys/rwlock.h>
 #include <sys/sysent.h>
-#include <sys/vnode.h>
-
-#include <vm/vm_object.h>
 
 _Static_assert(PID_MAX < 100000, "sample_abi::MAX_PIDS");
 
-/* More shadow objects than any real mapping has. */
-#define MAX_OBJECT_DEPTH 1024
 #define FEW_THREADS 32
 
 /* The process is locked. Only it may look at its own map once it is leaving it. */
@@ -102,6 +96,39 @@ sk_unlock_process(struct proc *p, const struct sk_locked_process *locked)
 	PROC_UNLOCK(p);
 }
 
+/* The process is locked. rfork(2) changes the address space all the same. */
+static bool
+try_lock_own_map(struct proc *p, struct vmspace *space)
+{
+	if (!sx_try_slock(&space->vm_map.lock))
+		return (false);
+	if (atomic_load_ptr(&p->p_vmspace) == space)
+		return (true);
+	sx_sunlock(&space->vm_map.lock);
+	return (false);
+}
+
+/* Locks a process's map for reading, unless that is busy or has fewer entries than these. */
+struct vm_map *
+sk_lock_map(struct proc *p, uint32_t pid, int entries, struct sk_process_mark *mark)
+{
+	struct vmspace *space = NULL;
+
+	if (!sk_try_lock_process(p))
+		return (NULL);
+	if (is_alive_as(p, pid)) {
+		*mark = mark_of(p);
+		space = (struct vmspace *)mark->space;
+	}
+	if (space != NULL && (space->vm_map.nentries < entries || !try_lock_own_map(p, space)))
+		space = NULL;
+	PROC_UNLOCK(p);
+	if (space == NULL)
+		return (NULL);
+	mark->map_version = space->vm_map.timestamp;
+	return (&space->vm_map);
+}
+
 bool
 sk_view_any_thread(struct proc *p, uint32_t pid, struct sk_thread *view)
 {
@@ -175,13 +202,8 @@ sk_view_process(struct proc *p, uint32_t pid, struct sk_process *view,
 		view->executable = p->p_textvp;
 		cursor->trampoline = trampoline_of(p);
 		cursor->vdso = vdso_of(p);
-		if (sx_try_slock(&space->vm_map.lock))
+		if (try_lock_own_map(p, space))
 			cursor->map = &space->vm_map;
-	}
-	/* rfork(2) changes the address space without any handler. */
-	if (cursor->map != NULL && atomic_load_ptr(&p->p_vmspace) != space) {
-		sx_sunlock(&cursor->map->lock);
-		cursor->map = NULL;
 	}
 	PROC_UNLOCK(p);
 	if (cursor->map != NULL) {
@@ -191,105 +213,4 @@ sk_view_process(struct proc *p, uint32_t pid, struct sk_process *view,
 		cursor->locked_at = sbinuptime();
 	}
 	return (true);
-}
-
-static bool
-try_lock_object(vm_object_t object)
-{
-	for (int tries = 0; tries < SK_TRIES; tries++) {
-		if (VM_OBJECT_TRYRLOCK(object))
-			return (true);
-		cpu_spinwait();
-	}
-	return (false);
-}
-
-/* Follows shadow objects down to the file, if there is one, and holds it. */
-static bool
-find_file(vm_object_t object, struct sk_mapping *mapping, struct vnode **file)
-{
-	if (!try_lock_object(object))
-		return (false);
-	for (int depth = 0; depth < MAX_OBJECT_DEPTH; depth++) {
-		vm_object_t backing = object->backing_object;
-
-		if (backing == NULL)
-			break;
-		bool locked = try_lock_object(backing);
-		mapping->offset += object->backing_object_offset;
-		VM_OBJECT_RUNLOCK(object);
-		if (!locked)
-			return (false);
-		object = backing;
-	}
-	if ((object->flags & OBJ_ANON) == 0)
-		mapping->object = sk_object_number(object);
-	if ((*file = vm_object_vnode(object)) != NULL) {
-		vhold(*file);
-		mapping->kind = SK_FILE;
-	}
-	VM_OBJECT_RUNLOCK(object);
-	return (true);
-}
-
-static void
-drop_file(struct sk_map_cursor *cursor)
-{
-	if (cursor->file != NULL)
-		vdrop(cursor->file);
-	cursor->file = NULL;
-}
-
-/* It follows the page that all processes share. */
-static bool
-is_vdso(struct sk_map_cursor *cursor, vm_map_entry_t entry)
-{
-	struct vmspace *space = __containerof(cursor->map, struct vmspace, vm_map);
-
-	return (cursor->vdso.start != 0 && entry->start == space->vm_shp_base + PAGE_SIZE &&
-	    entry->object.vm_object != NULL && entry->object.vm_object->type == OBJT_PHYS);
-}
-
-/* Gives 1 with the next executable mapping, 0 at the end, or -1 if a lock is busy. */
-int
-sk_next_mapping(struct sk_map_cursor *cursor, struct sk_mapping *mapping)
-{
-	drop_file(cursor);
-	for (int left = cursor->map->nentries; left > 0; left--) {
-		vm_map_entry_t entry = cursor->entry;
-
-		if (entry == &cursor->map->header)
-			break;
-		cursor->entry = vm_map_entry_succ(entry);
-		if ((entry->protection & VM_PROT_EXECUTE) == 0 ||
-		    (entry->eflags & MAP_ENTRY_IS_SUB_MAP) != 0)
-			continue;
-		*mapping = (struct sk_mapping){ entry->start, entry->end, entry->offset };
-		if (entry->object.vm_object != NULL &&
-		    !find_file(entry->object.vm_object, mapping, &cursor->file))
-			return (-1);
-		if (mapping->kind != SK_FILE && entry->start <= cursor->trampoline.start &&
-		    cursor->trampoline.start < entry->end) {
-			mapping->kind = SK_SIGNAL_TRAMPOLINE;
-			mapping->start = cursor->trampoline.start;
-			mapping->end = MIN(cursor->trampoline.end, entry->end);
-		}
-		if (mapping->kind != SK_FILE)
-			mapping->offset = 0;
-		if (is_vdso(cursor, entry)) {
-			mapping->kind = SK_VDSO;
-			mapping->offset = cursor->vdso.start;
-			mapping->end = MIN(entry->end, entry->start + cursor->vdso.end - cursor->vdso.start);
-		}
-		return (1);
-	}
-	return (0);
-}
-
-void
-sk_close_map(struct sk_map_cursor *cursor)
-{
-	drop_file(cursor);
-	sx_sunlock(&cursor->map->lock);
-	sk_note_longest(&sk_longest_lock_ns, sk_nanoseconds(sbinuptime() - cursor->locked_at));
 }

@@ -125,6 +125,14 @@ struct sk_map_cursor {
 	struct sk_span trampoline;
 	struct sk_span vdso;	/* a Linux program's image, in the kernel */
 	sbintime_t locked_at;
+	struct sk_span stretches;
+};
+
+struct sk_survey {
+	struct sk_process_mark mark;
+	sbintime_t unlocked_at;
+	uint64_t count;
+	struct sk_span stretches[16];
 };
 
 struct sk_mapping {

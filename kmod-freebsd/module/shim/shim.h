@@ -74,6 +74,10 @@ struct sk_session *sk_session(struct sk_host *);
 void sk_hooks_register(void);
 void sk_hooks_deregister(void);
 
+/* processes.c */
+struct vm_map *sk_lock_map(struct proc *, uint32_t pid, int entries,
+    struct sk_process_mark *);
+
 /* system.c */
 const void *sk_ram(uint64_t physical);
 

@@ -56,11 +56,37 @@ sk_copy_in(uint64_t address, void *to, size_t bytes)
 	return (copyin((void *)address, to, bytes));
 }
 
+static inline vm_page_t
+page_in(struct vm_phys_seg *segment, uint64_t physical)
+{
+	return (physical >= segment->start && physical < segment->end ?
+	    &segment->first_page[atop(physical - segment->start)] : NULL);
+}
+
+/* Remembers a segment for each 256 MiB, to save the search. The segments never change. */
+static inline vm_page_t
+page_at(uint64_t physical)
+{
+	static struct vm_phys_seg *known[1024];
+	struct vm_phys_seg **place = &known[(physical >> 28) % nitems(known)];
+	struct vm_phys_seg *old = atomic_load_ptr(place);
+	vm_page_t page = old == NULL ? NULL : page_in(old, physical);
+
+	if (page != NULL || (page = vm_phys_paddr_to_vm_page(physical)) == NULL)
+		return (page);
+	/* A kernel's options can change the size of its structure, so this is checked. */
+	struct vm_phys_seg *segment = &vm_phys_segs[page->segind];
+	if (page_in(segment, physical) == page &&
+	    (old == NULL || segment->end - segment->start > old->end - old->start))
+		atomic_store_ptr(place, segment);
+	return (page);
+}
+
 /* Where ordinary RAM can be read, or NULL. Reading a device could have effects. */
 const void *
 sk_ram(uint64_t physical)
 {
-	vm_page_t page = vm_phys_paddr_to_vm_page(physical);
+	vm_page_t page = page_at(physical);
 
 	if (page == NULL || pmap_page_get_memattr(page) != VM_MEMATTR_WRITE_BACK ||
 	    !PHYS_IN_DMAP(physical))
@@ -71,7 +97,7 @@ sk_ram(uint64_t physical)
 uint32_t
 sk_file_object(uint64_t physical)
 {
-	vm_page_t page = vm_phys_paddr_to_vm_page(physical);
+	vm_page_t page = page_at(physical);
 	vm_object_t object = page == NULL ? NULL : atomic_load_ptr(&page->object);
 
 	if (object == NULL || (object->flags & OBJ_ANON) != 0)

@@ -6,13 +6,13 @@ use crate::{
     locks::locked,
     memory::FreeBsd,
     runs,
-    session::{Session, limits},
+    session::{Session, copy_in, limits},
 };
 use core::ptr::NonNull;
 use sample_abi::{
     Descriptor, FileFlags, IOCTL_FOLLOW, IOCTL_INFO, IOCTL_NAME_FILE, IOCTL_READ_KERNEL,
-    IOCTL_READ_PROCESS, IOCTL_READ_SOCKET, IOCTL_START, IOCTL_STOP, Info, MAX_PIDS, NameFile,
-    ReadKernel, ReadProcess, Start, VERSION,
+    IOCTL_READ_PROCESS, IOCTL_READ_SOCKET, IOCTL_START, IOCTL_STOP, IOCTL_TEACH, Info, MAX_PIDS,
+    MAX_STEPS, NameFile, ReadKernel, ReadProcess, Start, Step, Steps, VERSION,
 };
 use sample_engine::Kernel;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
@@ -37,6 +37,7 @@ unsafe extern "C" fn sample_ioctl(host: Host, command: u64, data: NonNull<u8>) -
             .and_then(|start| locked(host, Lock::Descriptor, || life::start(host, start))?),
         IOCTL_STOP => with_session(host, Session::stop),
         IOCTL_FOLLOW => typed(argument()).and_then(|&mut pid| follow(host, pid)),
+        IOCTL_TEACH => typed(argument()).and_then(|&mut steps| teach(host, steps)),
         IOCTL_READ_SOCKET => typed(argument()).and_then(read_socket),
         IOCTL_READ_PROCESS => typed(argument()).and_then(|read| read_process(host, read)),
         IOCTL_NAME_FILE => typed(argument()).and_then(name_file),
@@ -61,6 +62,12 @@ fn with_session<R>(host: Host, work: impl FnOnce(&Session) -> R) -> Result<R, i3
 fn follow(host: Host, pid: u32) -> Result<(), i32> {
     (pid < MAX_PIDS).then_some(()).ok_or(errno::EINVAL)?;
     with_session(host, |session| session.run.follow(pid))?.then_some(()).ok_or(errno::EEXIST)
+}
+
+fn teach(host: Host, Steps { steps, count, reserved }: Steps) -> Result<(), i32> {
+    (count <= MAX_STEPS && reserved == 0).then_some(()).ok_or(errno::EINVAL)?;
+    let steps = copy_in::<Step>(steps, count)?;
+    with_session(host, |session| steps.iter().for_each(|&step| session.run.learn(step)))
 }
 
 fn module_info() -> Info {

@@ -7,7 +7,7 @@ use crate::{
     session::{MAX_CPUS, Session},
 };
 use sample_abi::ProcessEvent;
-use sample_engine::{Host, Machine, TimerBudget};
+use sample_engine::{Host, Kernel, Machine, TimerBudget};
 
 static BUDGETS: [TimerBudget; MAX_CPUS] = [const { TimerBudget::new() }; MAX_CPUS];
 
@@ -50,7 +50,9 @@ extern "C" fn sample_leaving(process: Proc, pid: u32, exec: bool) {
     let event = if exec { ProcessEvent::EXEC } else { ProcessEvent::EXIT };
     runs::each(|session @ Session { kernel, run, tracker, .. }| {
         if run.samples(pid) {
-            tracker.with(|tracker| tracker.leaving(kernel, run, process, pid, event));
+            let mut survey = ffi::Survey::default();
+            kernel.survey(process, pid, &mut survey);
+            tracker.with(|tracker| tracker.leaving(kernel, run, (process, pid), &survey, event));
             // The sweep, which would do this, may be resting.
             if run.events_are_filling() {
                 session.notify_reader();

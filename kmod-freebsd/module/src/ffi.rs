@@ -4,7 +4,9 @@ pub use crate::shared::*;
 use core::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
 use sample_abi::{FileFlags, Mapping, NameFile, Wait};
 use sample_arch::KernelLayout;
-use sample_engine::{Limits, Listing, Offsets, OpenFile, ParkedView, ProcessView, ThreadView};
+use sample_engine::{
+    Limits, Listing, Offsets, OpenFile, ParkedView, ProcessMark, ProcessView, ThreadView,
+};
 
 pub mod errno {
     pub const ENOENT: i32 = 2;
@@ -78,6 +80,8 @@ unsafe extern "C" {
         view: *mut ProcessView<Vnode>,
         cursor: &mut MapCursor,
     ) -> bool;
+    pub safe fn sk_survey_map(process: Proc, pid: u32, survey: &mut Survey);
+    pub fn sk_use_survey(cursor: &mut MapCursor, mark: &ProcessMark, survey: *const Survey);
     pub fn sk_next_mapping(cursor: &mut MapCursor, mapping: &mut Mapping) -> i32;
     pub fn sk_close_map(cursor: &mut MapCursor);
 

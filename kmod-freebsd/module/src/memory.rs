@@ -69,6 +69,15 @@ impl Machine for FreeBsd {
     }
 
     #[inline]
+    fn ram_page(&self, physical: u64) -> Option<impl Fn(u64) -> u64> {
+        let page = ffi::sk_ram(physical & !(PAGE_BYTES - 1))?;
+        // SAFETY: the word is aligned, and lies in that page of RAM, which is always mapped.
+        Some(move |at| unsafe {
+            page.add((at & (PAGE_BYTES - 8)) as usize).cast::<u64>().read_volatile()
+        })
+    }
+
+    #[inline]
     fn copy_ram(&self, physical: u64, out: &mut [u8]) -> bool {
         let in_one_page = out.len() as u64 <= PAGE_BYTES - physical % PAGE_BYTES;
         let Some(from) = ffi::sk_ram(physical).filter(|_| in_one_page) else { return false };
@@ -128,6 +137,13 @@ impl KernelMemory for Stack {
     }
 
     #[inline]
+    fn stack_words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        let inside = address.is_multiple_of(8) && self.bounds.holds(address, 8 * N as u64);
+        // SAFETY: the words are aligned, and mapped by the invariant. Their thread is not running.
+        inside.then(|| unsafe { (address as *const [u64; N]).read() })
+    }
+
+    #[inline]
     fn code(&self, address: u64) -> Option<u32> {
         if !self.text.holds(address, 4) {
             return self.module_code(address);
@@ -148,6 +164,11 @@ impl KernelMemory for Current<'_> {
     #[inline]
     fn stack_word(&self, address: u64) -> Option<u64> {
         self.stack.stack_word(address)
+    }
+
+    #[inline]
+    fn stack_words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
+        self.stack.stack_words(address)
     }
 
     #[inline]

@@ -39,12 +39,13 @@ impl Thread {
 }
 
 /// The rest of a locked process's list of threads.
-struct Threads {
+pub struct Threads {
     next: Option<Thread>,
     left: usize,
 }
 
 impl ThreadList<FreeBsd> for Threads {
+    #[inline]
     fn next_changed(&mut self, known: &mut Known<'_, FreeBsd>) -> Option<(Thread, ThreadMark)> {
         let fields = ffi::sk_thread_fields;
         // SAFETY: the shim gives this offset, and the process's lock keeps the list whole.
@@ -75,6 +76,8 @@ impl Kernel for FreeBsd {
     type Process = Proc;
     type Thread = Thread;
     type File = Vnode;
+    type Threads<'a> = Threads;
+    type Survey = ffi::Survey;
     type Stack = Stack;
 
     fn tick_ns(&self) -> u64 {
@@ -94,6 +97,7 @@ impl Kernel for FreeBsd {
         unsafe { ffi::sk_list_processes(out.as_mut_ptr(), out.len()) }.try_into().ok()
     }
 
+    #[inline]
     fn visit_process(
         &self,
         process: Proc,
@@ -108,8 +112,8 @@ impl Kernel for FreeBsd {
             ffi::sk_lock_listed(process, pid, tid.unwrap_or(0), &mut locked)
         }) {
             Ok(0) => {
-                let threads = &mut Threads { next: locked.first_thread, left: MAX_THREADS };
-                visit(Listed::Locked { mark: locked.mark, threads });
+                let threads = Threads { next: locked.first_thread, left: MAX_THREADS };
+                visit(Listed::Locked { mark: &locked.mark, threads });
                 // SAFETY: it was locked above.
                 unsafe { ffi::sk_unlock_process(process, &locked) };
             }
@@ -153,10 +157,15 @@ impl Kernel for FreeBsd {
         mark.filter(|_| parked).map(|mark| (unsafe { view.assume_init() }, mark))
     }
 
+    fn survey(&self, process: Proc, pid: u32, survey: &mut ffi::Survey) {
+        ffi::sk_survey_map(process, pid, survey);
+    }
+
     fn with_process<R>(
         &self,
         process: Proc,
         pid: u32,
+        survey: &ffi::Survey,
         describe: impl FnOnce(&ProcessView<Vnode>, Option<&mut dyn Mappings<Vnode>>) -> R,
     ) -> Option<R> {
         let mut view = MaybeUninit::<ProcessView<Vnode>>::zeroed();
@@ -167,6 +176,10 @@ impl Kernel for FreeBsd {
         // SAFETY: the view holds only integers and an optional pointer.
         let view = unsafe { view.assume_init_ref() };
         let is_open = cursor.map.is_some();
+        if is_open {
+            // SAFETY: the cursor is open, and is closed while the survey is still borrowed.
+            unsafe { ffi::sk_use_survey(&mut cursor, &view.mark, survey) };
+        }
         let result = describe(view, if is_open { Some(&mut cursor) } else { None });
         if is_open {
             // SAFETY: the cursor is open.

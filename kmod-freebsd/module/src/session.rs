@@ -44,7 +44,10 @@ fn errno_of(refusal: Refusal) -> i32 {
     }
 }
 
-fn copy_in<T: FromBytes + IntoBytes>(address: u64, count: u32) -> Result<Buffer<T, FreeBsd>, i32> {
+pub fn copy_in<T: FromBytes + IntoBytes>(
+    address: u64,
+    count: u32,
+) -> Result<Buffer<T, FreeBsd>, i32> {
     let mut items = Buffer::new(count as usize, |_| Some(T::new_zeroed())).ok_or(errno::ENOMEM)?;
     let bytes = items.as_mut_bytes();
     // SAFETY: the destination is ours, and copyin(9) checks the source.

@@ -89,6 +89,19 @@ pub struct MapCursor {
     pub trampoline: Span,
     pub vdso: Span,
     pub locked_at: u64,
+    /// The stretches of a [`Survey`] that are still ahead.
+    pub stretches: Span,
+}
+
+/// The long stretches of a map that have no code. Only the shim makes sense of it.
+#[derive(Default)]
+#[repr(C)]
+pub struct Survey {
+    pub mark: ProcessMark,
+    pub unlocked_at: i64,
+    pub count: u64,
+    /// The address of the first entry of each, and of the entry after it.
+    pub stretches: [Span; 16],
 }
 
 /// Offsets in `struct thread`, so that a parked thread costs no call into the shim.

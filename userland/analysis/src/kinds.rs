@@ -40,5 +40,5 @@ pub fn is_timer(wait: &Wait) -> bool {
 /// The system call, by the name that it has in a native program. Empty if there is none.
 pub(crate) fn syscall(wait: &Wait) -> &str {
     let name = wait.syscall.as_deref().unwrap_or_default();
-    name.trim_start_matches("linux_").trim_start_matches("freebsd32_")
+    name.strip_prefix("linux_").or_else(|| name.strip_prefix("freebsd32_")).unwrap_or(name)
 }

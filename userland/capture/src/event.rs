@@ -1,6 +1,7 @@
 //! What a source delivers. Every `time` is in nanoseconds since the run began.
 
 use crate::{AddressSpace, KernelFunction, KernelImage};
+use sample_abi::StepKey;
 use sample_arch::{CodeAddress, Isa, Registers};
 use sample_vocabulary::{Counts, CpuMode, Jail, Wait, Waker};
 use std::{path::PathBuf, sync::Arc, time::SystemTime};
@@ -126,6 +127,19 @@ pub enum User<'a> {
     Unsampled,
     /// Registers and stack, to be unwound.
     State(UserState<'a>),
+    /// All the frames, which the kernel found by steps that it was [taught](crate::Source::teach).
+    Walked(WalkedStack<'a>),
+}
+
+/// A user stack that the kernel has walked to its root.
+#[derive(Debug)]
+pub struct WalkedStack<'a> {
+    /// The instruction set in use.
+    pub isa: &'static Isa,
+    /// The [`StepKey::address`] of each frame, innermost first, in the machine's byte order.
+    pub addresses: &'a [[u8; 8]],
+    /// What was mapped at that time.
+    pub address_space: &'a Arc<AddressSpace>,
 }
 
 /// User registers and the stack bytes that go with them.
@@ -143,6 +157,8 @@ pub struct UserState<'a> {
     pub stack_limit: u64,
     /// The return addresses in the chain of frame records, where the kernel has followed it.
     pub frame_chain: &'a [u64],
+    /// The step that the kernel lacked for a walk of its own. Its layout is `address_space`.
+    pub missed_step: Option<StepKey>,
     /// What was mapped at that time.
     pub address_space: &'a Arc<AddressSpace>,
 }

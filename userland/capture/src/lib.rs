@@ -15,6 +15,7 @@ pub use event::*;
 #[doc(hidden)]
 pub use freebsd::fuzz::decode_records;
 pub use maps::*;
+pub use sample_abi::{AT_PC, IN_SYSCALL, Step, StepBase, StepKey, StepRule};
 pub use sample_vocabulary::*;
 pub use system::*;
 
@@ -65,6 +66,9 @@ pub trait Source {
     /// Waits at most `timeout` for events, and hands those that are ready to `sink`.
     fn poll(&mut self, timeout: Duration, sink: &mut dyn FnMut(Event<'_>))
     -> Result<Status, Error>;
+
+    /// Gives the kernel steps that it has [missed](UserState::missed_step). Only FreeBSD's asks.
+    fn teach(&mut self, _steps: &[Step]) {}
 
     /// Ends the sampling. Keep polling until [`Status::Finished`] to get what was gathered.
     fn stop(&mut self) -> Result<(), Error>;

@@ -27,6 +27,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         (false, false) => Naming::None,
     };
     if let Some(folded) = report.folded_sink() {
+        plan.settings.cutting = Cutting::Often;
         let conclude = |folded, totals| report.write_folded(&folded, &totals);
         return run::sample(&args.run, plan, || Ok(folded), conclude);
     }

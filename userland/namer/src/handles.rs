@@ -21,10 +21,10 @@ use std::{
 /// How many addresses a namer is given at once.
 const BATCH: usize = 256;
 /// Code is fetched in pieces, so that a look at one instruction does not copy all of it.
-const PIECE_BYTES: u64 = 8 << 10;
+const PIECE_BYTES: u64 = 32 << 10;
 const MARGIN_BYTES: u64 = 256;
 /// Room for the busy code of a compiler or a database.
-const MAX_PIECES: usize = 2048;
+const MAX_PIECES: usize = 1024;
 
 /// The namers of one run. No process starts before it is needed, and clones share them all.
 #[derive(Clone, Debug)]

@@ -81,6 +81,7 @@ fn gather(config: &Config) -> Result<(Recorder, Vec<Kept>), Box<dyn Error>> {
 fn feed(recorder: &mut Recorder, kept: &[Kept], count: usize) {
     for (time, sample) in (0..).zip(kept.iter().cycle().take(count)) {
         let state = UserState {
+            missed_step: None,
             isa: sample.isa,
             registers: &sample.registers,
             in_syscall: false,

@@ -39,6 +39,7 @@ mod clues;
 mod elf;
 mod jit;
 mod kernel;
+mod lessons;
 mod locks;
 mod mapped;
 mod names;
@@ -46,6 +47,7 @@ mod naming;
 mod outlet;
 mod rates;
 mod recorder;
+mod repeats;
 mod settings;
 mod user;
 

@@ -3,17 +3,19 @@
 use crate::{
     catalog::Catalog,
     kernel::KernelFrames,
+    lessons::{Lessons, stand},
     locks::{LIBRARY_DEPTH, Locks},
     mapped::MappedImages,
     naming::{NamingProgress, NamingThread, Order},
     outlet::{self, Outlet, Pieces},
     rates::{self, Lateness, Rate},
+    repeats::{Addresses, Repeats},
     settings::{Cutting, Naming, Settings},
-    user::{LiveProcess, StackCopy, UserCode},
+    user::{LiveProcess, StackCopy},
 };
 use rustc_hash::FxHashMap;
 use sample_capture::{
-    Config, Event, Process, ProcessKey, Snapshot, System, Target, User, Wait, Waiting,
+    Config, Event, Process, ProcessKey, Snapshot, Step, System, Target, User, Wait, Waiting,
 };
 use sample_namer::{Debuginfod, Namers, Options};
 use sample_profile::{
@@ -35,10 +37,14 @@ pub struct Recorder {
     mapped: MappedImages,
     kernel: KernelFrames,
     unwinder: Unwinder<FrameId>,
+    lessons: Lessons,
+    repeats: Repeats,
     processes: FxHashMap<ProcessKey, LiveProcess>,
     next_code_id: u32,
     /// The innermost user frames of the last snapshot.
     innermost: Vec<FrameId>,
+    /// Room for all of them, while the unwinder does other work.
+    copied: Vec<FrameId>,
     /// The image for the generated code of the last process with each pid, until it is named.
     generated: FxHashMap<u32, u64>,
     lateness: Vec<Lateness>,
@@ -88,9 +94,12 @@ impl Recorder {
             catalog,
             mapped: MappedImages::default(),
             unwinder: Unwinder::default(),
+            lessons: Lessons::default(),
+            repeats: Repeats::default(),
             processes: FxHashMap::default(),
             next_code_id: 0,
             innermost: Vec::new(),
+            copied: Vec::new(),
             generated: FxHashMap::default(),
             lateness,
             cutting: settings.cutting,
@@ -140,12 +149,20 @@ impl Recorder {
             }
             Event::Process(process) => self.process(process),
             Event::ProcessGone(key) => self.process_gone(key),
-            Event::KernelImage(image) => self.kernel.load(image, &mut self.catalog),
+            Event::KernelImage(image) => {
+                self.kernel.load(image, &mut self.catalog);
+                self.repeats.forget();
+            }
             Event::KernelFunction(it) => self.kernel.load_function(it, &mut self.catalog),
             Event::Rounds(complete) => self.builder().rounds(complete),
             Event::Counts(counts) => self.builder().counts(counts.clone()),
             Event::Notice(line) => self.builder().notice(line),
         }
+    }
+
+    /// Takes the unwind steps that the source has missed.
+    pub fn lessons(&mut self) -> Vec<Step> {
+        std::mem::take(&mut self.lessons.due)
     }
 
     /// Frees what is no longer needed. Call it a few times a second.
@@ -154,6 +171,7 @@ impl Recorder {
         let in_use = self.processes.values().flat_map(|it| it.images.iter().flatten().copied());
         if self.mapped.retire_unused(self.profile().time_ns.end, in_use, &mut self.catalog) {
             self.unwinder.forget();
+            self.repeats.forget();
         }
         self.generated.retain(|_, serial| self.catalog.has(*serial));
     }
@@ -162,9 +180,13 @@ impl Recorder {
     /// second.
     pub fn deliver(&mut self) {
         let age_ns = self.profile().time_ns.end - self.segment_began_ns;
-        let is_old = |window| age_ns >= (nanoseconds(window) / 2).max(SHORTEST_SEGMENT_NS);
+        let longest_ns = match self.cutting {
+            Cutting::Never | Cutting::BySize => u64::MAX,
+            Cutting::Often => SHORTEST_SEGMENT_NS,
+            Cutting::ForWindow(window) => (nanoseconds(window) / 2).max(SHORTEST_SEGMENT_NS),
+        };
         let is_ripe = self.cutting != Cutting::Never && self.catalog.builder.is_ripe();
-        self.send(is_ripe || self.cutting.window().is_some_and(is_old), None);
+        self.send(is_ripe || age_ns >= longest_ns, None);
     }
 
     /// Ends the segment, so that its final names are sought now. Its last samples carry `reason`.
@@ -174,6 +196,8 @@ impl Recorder {
 
     /// Ends the last segment. The naming goes on until the pieces end.
     pub fn finish(mut self) {
+        let Lessons { walked, copied, .. } = self.lessons;
+        log::debug!("user stacks: {walked} walked by the kernel, {copied} copied");
         self.cut(Some(RUN_ENDED.into()));
     }
 
@@ -181,6 +205,7 @@ impl Recorder {
         for warning in self.catalog.files.take_warnings() {
             self.catalog.file_notice(warning);
         }
+        self.lessons.forget();
         let (order, builder) = (self.catalog.order(ends_segment), self.builder());
         let piece = if ends_segment { builder.next_segment() } else { builder.piece() };
         // A place must be out before its name. With nobody to take them, neither matters.
@@ -190,6 +215,7 @@ impl Recorder {
             self.segment_began_ns = self.profile().time_ns.end;
             self.unwinder.forget();
             self.kernel.forget();
+            self.repeats.forget();
         }
     }
 
@@ -268,24 +294,53 @@ impl Recorder {
 
     #[inline]
     fn snapshot(&mut self, snapshot: &Snapshot<'_>) -> (ThreadId, StackId) {
-        let Self { catalog, mapped, unwinder, .. } = self;
+        let Snapshot { kernel, kernel_truncated, .. } = *snapshot;
+        let stack = if let User::Walked(walked) = &snapshot.user {
+            self.lessons.walked += 1;
+            let (space, user) = (walked.address_space.id(), walked.addresses);
+            let key = Addresses { space, user, kernel, kernel_truncated };
+            let repeat = self.repeats.slot(key);
+            if let Some(stack) = repeat.get(key) {
+                self.innermost.clone_from(&repeat.innermost);
+                stack
+            } else {
+                let stack = self.stack(snapshot);
+                self.repeats.slot(key).set(key, stack, &self.innermost);
+                stack
+            }
+        } else {
+            self.stack(snapshot)
+        };
+        (self.builder().thread(snapshot.process.0, snapshot.tid, snapshot.thread_name), stack)
+    }
+
+    #[inline(never)]
+    fn stack(&mut self, snapshot: &Snapshot<'_>) -> StackId {
+        let Self { catalog, mapped, unwinder, processes, next_code_id, .. } = self;
+        let key = snapshot.process;
         let (user, truncation) = match &snapshot.user {
             User::None => (&[][..], None),
             User::Unavailable => (&[][..], Some(Truncation::NoUserState)),
             User::Unsampled => (&[][..], Some(Truncation::NoTick)),
+            User::Walked(walked) => {
+                let (process, space) = (processes.entry(key).or_default(), walked.address_space);
+                let mut code = process.code(key, (space, next_code_id), mapped, catalog);
+                let stands = walked.addresses.iter().map(|&it| stand(u64::from_ne_bytes(it)));
+                (unwinder.frames_at(walked.isa, stands, &mut code), None)
+            }
             User::State(state) => {
-                let (process, space) =
-                    (self.processes.entry(snapshot.process).or_default(), state.address_space);
-                let id = process.code_id(space).unwrap_or_else(|| {
-                    self.next_code_id = self.next_code_id.wrapping_add(1);
-                    process.enter(snapshot.process, (space, self.next_code_id), mapped, catalog);
-                    self.next_code_id
-                });
+                let (process, space) = (processes.entry(key).or_default(), state.address_space);
+                self.lessons.copied += 1;
                 let had_generated = process.generated.is_some();
+                let mut code = process.code(key, (space, next_code_id), mapped, catalog);
                 let thread = Thread::new(state.isa, state.registers, state.in_syscall)
                     .with_frame_chain(state.frame_chain);
-                let mut code = UserCode { id, space, process, mapped, catalog };
-                let (frames, end) = unwinder.unwind(thread, &StackCopy(state), &mut code);
+                let (mut frames, end) = unwinder.unwind(thread, &StackCopy(state), &mut code);
+                if let Some(missed) = state.missed_step {
+                    frames.clone_into(&mut self.copied);
+                    frames = &self.copied;
+                    self.lessons.note((missed, state.isa), frames, unwinder, &mut code);
+                }
                 code.note_end(state.registers.pc, end.truncation());
                 if let Some(serial) = process.generated.filter(|_| !had_generated) {
                     self.generated.insert(process.pid, serial);
@@ -296,7 +351,6 @@ impl Recorder {
         self.innermost.clear();
         self.innermost.extend(user.iter().take(LIBRARY_DEPTH));
         let kernel = self.kernel.frames(snapshot.kernel, catalog);
-        let stack = catalog.builder.stack(user, truncation, kernel, snapshot.kernel_truncated);
-        (catalog.builder.thread(snapshot.process.0, snapshot.tid, snapshot.thread_name), stack)
+        catalog.builder.stack(user, truncation, kernel, snapshot.kernel_truncated)
     }
 }

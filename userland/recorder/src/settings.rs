@@ -25,6 +25,8 @@ pub enum Cutting {
     /// When it has grown large.
     #[default]
     BySize,
+    /// Also every few seconds: for a sink that keeps only sums, and so holds little at a time.
+    Often,
     /// Also by time: for a sink that keeps only this much of the past.
     ForWindow(Duration),
 }

@@ -35,14 +35,26 @@ pub struct LiveProcess {
 }
 
 impl LiveProcess {
-    /// The unwinder's number for `space`, if that is the process's last one.
+    /// Its code in `space`. `last_id` is the last number that the unwinder has had for a space.
     #[inline]
-    pub fn code_id(&self, space: &AddressSpace) -> Option<u32> {
-        self.space.as_ref().filter(|(last, _)| last.id() == space.id()).map(|&(_, id)| id)
+    pub fn code<'a>(
+        &'a mut self,
+        key: ProcessKey,
+        (space, last_id): (&'a Arc<AddressSpace>, &mut u32),
+        mapped: &'a mut MappedImages,
+        catalog: &'a mut Catalog,
+    ) -> UserCode<'a> {
+        let known = self.space.as_ref().filter(|(last, _)| last.id() == space.id());
+        let id = known.map(|&(_, id)| id).unwrap_or_else(|| {
+            *last_id = last_id.wrapping_add(1);
+            self.enter(key, (space, *last_id), mapped, catalog);
+            *last_id
+        });
+        UserCode { id, space, process: self, mapped, catalog }
     }
 
     /// Moves on to `space`, and lists its new mappings in the profile.
-    pub fn enter(
+    fn enter(
         &mut self,
         key: ProcessKey,
         (space, code_id): (&Arc<AddressSpace>, u32),

@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The longest that a request or the command's end goes unnoticed.
+/// The longest that the command's end goes unnoticed.
 const POLL: Duration = Duration::from_millis(50);
 /// How often progress is told, the recorder tidies up, and a sink without pieces gets a turn.
 const UPKEEP: Duration = Duration::from_millis(250);
@@ -191,7 +191,10 @@ impl Sampler<'_> {
     fn sample(&mut self, sink: &SinkState<'_>, progress: &mut dyn FnMut(Stage)) -> Result<()> {
         let (mut upkeep, mut beat, mut has_stopped) = (Timer::new(UPKEEP), Timer::new(BEAT), false);
         let mut beats_to_piece = 0;
-        while self.source.poll(POLL, &mut |event| self.recorder.event(event))? == Status::Running {
+        // Each wake-up is one more wait to record, in a run of the whole system.
+        let poll = if self.command.is_some() { POLL } else { UPKEEP };
+        while self.source.poll(poll, &mut |event| self.recorder.event(event))? == Status::Running {
+            self.source.teach(&self.recorder.lessons());
             if upkeep.is_due() {
                 self.recorder.upkeep();
                 progress(Stage::Sampling(self.recorder.profile().rounds.end, self.rounds));

@@ -42,6 +42,7 @@ mod general;
 mod go;
 mod module;
 mod no_table;
+mod plain;
 mod recover;
 mod rule;
 mod shortcut;
@@ -51,6 +52,7 @@ mod walk;
 
 pub use code::{Code, GoFrame, Image, Instructions, Mark, Region};
 pub use module::Module;
+pub use plain::{PlainStep, Stand};
 pub use sample_arch::isa::Section;
 pub use sample_vocabulary::Truncation;
 pub use stack::Stack;

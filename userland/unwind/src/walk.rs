@@ -22,7 +22,7 @@ const MAX_SPOTS: usize = 100_000;
 pub struct Unwinder<F> {
     spots: FxHashMap<(u64, u64), Rc<Spot<F>>>,
     steps: Steps<F>,
-    frames: Vec<F>,
+    pub(crate) frames: Vec<F>,
 }
 
 /// A [`Site`] as one process has it mapped.
@@ -76,9 +76,6 @@ impl<F: Copy> Unwinder<F> {
         stack: &dyn Stack,
         code: &mut C,
     ) -> (&[F], End) {
-        if self.spots.len() >= MAX_SPOTS {
-            self.forget();
-        }
         let mut may_take_shortcut = true;
         loop {
             match self.walk(thread, stack, code, may_take_shortcut) {
@@ -97,30 +94,12 @@ impl<F: Copy> Unwinder<F> {
         code: &mut C,
         may_take_shortcut: bool,
     ) -> Option<End> {
-        self.frames.clear();
         let mut cursor = Cursor::new(thread.isa, thread.registers);
-        let mut walk = Walk {
-            code_id: code.id(),
-            memory: Memory::new(stack, cursor.floor, thread.isa.width),
-            spots: &mut self.spots,
-            steps: &mut self.steps,
-            frames: &mut self.frames,
-            code,
-            frame_chain: thread.frame_chain,
-            may_recover: true,
-            unverified: false,
-            may_take_shortcut,
-            has_dropped_registers: false,
-            must_start_again: false,
-        };
+        let mut walk = self.begin(Memory::new(stack, cursor.floor, thread.isa.width), code);
+        (walk.frame_chain, walk.may_take_shortcut) = (thread.frame_chain, may_take_shortcut);
+        walk.frames.clear();
         cursor.pc = (thread.isa.clean_code_address)(cursor.pc);
-        // A system call can be a function's last instruction. But a thread that has just been
-        // made, or has run a new program, leaves its system call at a place where there is none.
-        let spot = Some(cursor.pc)
-            .filter(|_| thread.in_system_call)
-            .map(|pc| walk.spot(thread.isa, CodeAddress::Return(pc)))
-            .filter(|spot| spot.site.follows_system_call)
-            .unwrap_or_else(|| walk.spot(thread.isa, CodeAddress::Exact(cursor.pc)));
+        let spot = walk.innermost(thread.isa, cursor.pc, thread.in_system_call);
         match walk.run(&mut cursor, spot) {
             _ if walk.must_start_again => None,
             _ if walk.unverified => Some(End::Cut(Truncation::NoUnwindInfo)),
@@ -128,6 +107,31 @@ impl<F: Copy> Unwinder<F> {
                 Some(End::Cut(Truncation::Unreadable))
             }
             end => Some(end),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn begin<'a, C: Code<Frame = F>>(
+        &'a mut self,
+        memory: Memory<'a>,
+        code: &'a mut C,
+    ) -> Walk<'a, C> {
+        if self.spots.len() >= MAX_SPOTS {
+            self.forget();
+        }
+        Walk {
+            code_id: code.id(),
+            memory,
+            spots: &mut self.spots,
+            steps: &mut self.steps,
+            frames: &mut self.frames,
+            code,
+            frame_chain: &[],
+            may_recover: true,
+            unverified: false,
+            may_take_shortcut: false,
+            has_dropped_registers: false,
+            must_start_again: false,
         }
     }
 
@@ -157,6 +161,16 @@ pub(crate) struct Walk<'a, C: Code> {
 }
 
 impl<C: Code> Walk<'_, C> {
+    #[inline(always)]
+    pub fn innermost(&mut self, isa: &'static Isa, pc: u64, in_call: bool) -> Rc<Spot<C::Frame>> {
+        // A system call can be a function's last instruction. But a thread that has just been
+        // made, or has run a new program, leaves its system call at a place where there is none.
+        in_call
+            .then(|| self.spot(isa, CodeAddress::Return(pc)))
+            .filter(|spot| spot.site.follows_system_call)
+            .unwrap_or_else(|| self.spot(isa, CodeAddress::Exact(pc)))
+    }
+
     /// Adds the frame at `spot` and its callers.
     pub fn run(&mut self, cursor: &mut Cursor, mut spot: Rc<Spot<C::Frame>>) -> End {
         // The word that returns to `spot`, if a call led there.

@@ -14,6 +14,7 @@ const PRELUDE: &str = r#"
 sysctl kern.threads.max_threads_per_proc=20000 >/dev/null
 kldload sample_test
 cost() { name=$1; shift; guest-bench cost "$name" "$@"; }
+deep() { name=$1; shift; guest-bench deep "$name" "$@"; }
 usage() { name=$1; shift; guest-bench usage "$name" "$@"; }
 park() { parked=$(guest-bench park "$@"); }
 unpark() { kill -9 "$parked"; sleep 20; }
@@ -40,7 +41,7 @@ impl Figures {
         };
         Ok([
             row("Longest with interrupts off", "longest.interrupts_off")?,
-            row("Longest hold of a shared lock", "longest.lock")?,
+            row("Longest hold of a shared lock", "longest.lock")?.target(100e3),
         ])
     }
 
@@ -56,8 +57,8 @@ pub fn slowdown() -> Result<Vec<Row>> {
     /// What our start costs varies by some 30 M instructions, with the debug information that the
     /// samples lead into. Over 40 s that is under 0.1%.
     const LONG: u32 = 42;
-    /// Enough for the runs that read no symbols.
-    const MIDDLE: u32 = 7;
+    /// Enough for the runs that read no symbols, and for those that differ widely.
+    const MIDDLE: u32 = 12;
     let figures = count_instructions(&format!(
         r#"
         ours() {{ "$@" sample record -o capture --probe profile-997 -n $((seconds * 100)); }}
@@ -67,28 +68,42 @@ pub fn slowdown() -> Result<Vec<Row>> {
         }}
         floor() {{ "$@" sh -c "sysctl debug.sample_bench.empty_hz=997; sleep $seconds; sysctl debug.sample_bench.empty_hz=0"; }}
         idle() {{ "$@" sleep $seconds; }}
+        measure() {{
+            seconds=1; $1 warm
+            seconds={SHORT}; $1 $2 $1-$2.short
+            seconds=$3; $1 $2 $1-$2.long
+        }}
         kldload dtraceall
-        for tool in idle floor peer ours; do
-            seconds=1; $tool warm
-            seconds={SHORT}; $tool cost $tool.short
-            case $tool in idle | floor) seconds={MIDDLE} ;; *) seconds={LONG} ;; esac
-            $tool cost $tool.long
-        done
+        for tool in idle floor; do measure $tool cost {MIDDLE}; done
+        for tool in peer ours; do measure $tool cost {LONG}; measure $tool deep {MIDDLE}; done
         longest
         "#
     ))?;
-    let share = |tool, seconds| -> Result<f64> {
-        Ok(figures.growth(tool, "cost")? / (f64::from(seconds - SHORT) * 1e9))
+    let each_second = |run: &str, seconds| -> Result<f64> {
+        Ok(figures.growth(run, "cost")? / f64::from(seconds - SHORT))
     };
-    let idle = share("idle", MIDDLE)?;
-    let percent = |tool, seconds| share(tool, seconds).map(|share| 100.0 * (share - idle));
+    let idle = each_second("idle-cost", MIDDLE)?;
+    let percent = |run, seconds| each_second(run, seconds).map(|cost| (cost - idle) / 1e7);
+    let start = |run| -> Result<f64> {
+        Ok(figures.get(&format!("{run}.short.cost"))? - f64::from(SHORT) * each_second(run, LONG)?)
+    };
     let work = "Slowdown of a busy program: profile-997, both stacks, the whole system";
+    let deep = "The same, with stacks of 50 frames and 16 KiB";
     let rows = [
-        Row::new(work, Unit::Percent, percent("ours", LONG)?)
-            .beside("DTrace", percent("peer", LONG)?)
-            .target(1.0)
-            .goal(0.5),
-        Row::new("The floor: an empty callout at 997 Hz", Unit::Percent, percent("floor", MIDDLE)?),
+        Row::new(work, Unit::Percent, percent("ours-cost", LONG)?)
+            .beside("DTrace", percent("peer-cost", LONG)?)
+            .target(0.5),
+        Row::new(deep, Unit::Percent, percent("ours-deep", MIDDLE)?)
+            .beside("DTrace", percent("peer-deep", MIDDLE)?)
+            .target(0.5),
+        Row::new(
+            "The floor: an empty callout at 997 Hz",
+            Unit::Percent,
+            percent("floor-cost", MIDDLE)?,
+        ),
+        Row::new("The start and end of such a run", Unit::Instructions, start("ours-cost")?)
+            .beside("DTrace", start("peer-cost")?)
+            .target_in_units(150e6),
     ];
     Ok(rows.into_iter().chain(figures.longest("profile-997")?).collect())
 }
@@ -137,10 +152,13 @@ pub fn parked() -> Result<Vec<Row>> {
         |name| Ok::<_, anyhow::Error>(figures.growth(name, "cost")? / f64::from(LONG - SHORT));
     let ours = (round("many")? - round("few")?) / f64::from(THREADS);
     let bare = (figures.get("many.walk")? - figures.get("few.walk")?) / f64::from(THREADS);
-    // The goal is 10,000 threads at 100 Hz in 1% of a CPU that runs 10^9 instructions a second.
     let row = Row::new("A parked thread, each round, among 10,000", Unit::Instructions, ours);
-    let row = row.beside("a bare list walk", bare).limits_in_units(25.0, 10.0);
-    Ok([row].into_iter().chain(figures.longest("10,000 threads in one process")?).collect())
+    let row = row.beside("a bare list walk", bare).target_in_units(12.0);
+    let all = Row::new("10,000 threads at 100 Hz, all told", Unit::Percent, round("many")? / 1e5);
+    Ok([row, all.target(1.5)]
+        .into_iter()
+        .chain(figures.longest("10,000 threads in one process")?)
+        .collect())
 }
 
 pub fn look() -> Result<Vec<Row>> {

@@ -8,6 +8,7 @@ mod row;
 mod segments;
 mod stacks;
 mod store;
+mod switches;
 mod symbols;
 
 use std::path::PathBuf;
@@ -32,6 +33,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("part", segments::part),
     ("stacks", stacks::measure),
     ("perf", perf::measure),
+    ("switches", switches::measure),
     ("klog-decode", klog::decode),
     ("klog-scan", klog::scan),
     ("klog-scan-linux", klog::scan_linux),

@@ -1,4 +1,4 @@
-//! Recording and reporting a parallel build on Linux, beside perf.
+//! Recording and reporting a parallel build on Linux, beside perf and samply.
 
 use std::fs;
 use std::path::Path;
@@ -25,6 +25,10 @@ times > "$folder/times"
 
 pub fn measure() -> Result<Vec<Row>> {
     check_perf()?;
+    Command::new("samply")
+        .arg("--version")
+        .text()
+        .context("this needs samply, as from conda-forge")?;
     let (sample, scratch) = (release_cli()?, workspace::scratch()?);
     let folder = scratch.path();
     let (our_file, perf_file) = (folder.join("build.sample"), folder.join("perf.data"));
@@ -46,6 +50,11 @@ pub fn measure() -> Result<Vec<Row>> {
         cpu_seconds(script.stdout(Stdio::null()))
     };
     let (perf_script, without_inlining) = (script(&[])?, script(&["--no-inline"])?);
+
+    // It names no function until its page is opened, unless it is told to.
+    let mut record = Command::new("samply");
+    record.args(["record", "--save-only", "--unstable-presymbolicate", "--rate", "997", "-o"]);
+    let (samply, _) = cost_of_recording(record.arg(folder.join("samply.json.gz")), folder, count)?;
     eprintln!(
         "{count} builds: sample took {recording:.2} s and {reporting:.2} s, \
          perf {perf_recording:.2} s and {perf_script:.2} s"
@@ -59,7 +68,9 @@ pub fn measure() -> Result<Vec<Row>> {
             .target(1.0 / 5.0)
             .goal(1.0 / 20.0),
         Row::new(work, Unit::Seconds, recording + reporting)
-            .beside("perf record, perf script --no-inline", perf_recording + without_inlining),
+            .beside("perf record, perf script --no-inline", perf_recording + without_inlining)
+            .target(0.25),
+        Row::new(work, Unit::Seconds, recording + reporting).beside("samply", samply).target(1.0),
         Row::new("Linux: the file of that build", Unit::Bytes, size(&our_file)?)
             .beside("perf record", size(&perf_file)?)
             .target(1.0 / 100.0),
@@ -68,7 +79,7 @@ pub fn measure() -> Result<Vec<Row>> {
 
 /// On Debian 12, the `perf script` of Linux 6.1 stalls when it looks for inlined functions.
 fn check_perf() -> Result<()> {
-    const NEED: &str = "this needs a perf newer than 6.1, such as linux-perf of bookworm-backports";
+    const NEED: &str = "this needs a perf newer than 6.1, such as conda-forge's linux-perf";
     let banner = Command::new("perf").arg("--version").text().context(NEED)?;
     let mut numbers = banner.split([' ', '.']).filter_map(|word| word.trim().parse::<u32>().ok());
     ensure!((numbers.next(), numbers.next()) > (Some(6), Some(1)), "{NEED}, not {}", banner.trim());

@@ -61,9 +61,9 @@ impl Row {
     }
 
     /// Like the target, but a cost in the row's unit, whatever the peer's is.
-    pub fn limits_in_units(self, target: f64, goal: f64) -> Row {
+    pub fn target_in_units(self, target: f64) -> Row {
         let theirs = self.peer.as_ref().map_or(1.0, |(_, theirs)| *theirs);
-        self.target(target / theirs).goal(goal / theirs)
+        self.target(target / theirs)
     }
 
     pub fn misses_target(&self) -> bool {

@@ -76,6 +76,9 @@ impl Machine for Mock {
     fn ram_word(&self, _: u64) -> Option<u64> {
         None
     }
+    fn ram_page(&self, _: u64) -> Option<impl Fn(u64) -> u64> {
+        None::<fn(u64) -> u64>
+    }
     fn copy_ram(&self, physical: u64, out: &mut [u8]) -> bool {
         let bytes = self.memory.get(physical as usize..).and_then(|rest| rest.get(..out.len()));
         bytes.map(|bytes| out.copy_from_slice(bytes)).is_some()
@@ -144,7 +147,7 @@ impl Mock {
     }
 }
 
-struct Threads<'a>(&'a Mock, std::ops::Range<usize>);
+pub struct Threads<'a>(&'a Mock, std::ops::Range<usize>);
 
 impl ThreadList<Mock> for Threads<'_> {
     fn next_changed(&mut self, known: &mut Known<'_, Mock>) -> Option<(usize, ThreadMark)> {
@@ -163,6 +166,8 @@ impl Kernel for Mock {
     type Process = ();
     type Thread = usize;
     type File = u64;
+    type Threads<'a> = Threads<'a>;
+    type Survey = ();
     type Stack = Seen;
 
     fn tick_ns(&self) -> u64 {
@@ -190,13 +195,13 @@ impl Kernel for Mock {
         visit: impl FnOnce(Listed<'_, Self>),
     ) {
         let (first, count) = (from.map_or(0, |(index, _)| index), self.threads.borrow().len());
-        let threads = &mut Threads(self, first..count);
+        let (mark, threads) = (&ProcessMark::default(), Threads(self, first..count));
         let is_refused =
             from.is_some() && self.refusals.replace(self.refusals.get().saturating_sub(1)) > 0;
         self.peeks.set(0);
         visit(match self.process_is_busy.get() || is_refused {
             true => Listed::Busy { threads: count as u32 },
-            false => Listed::Locked { mark: ProcessMark::default(), threads },
+            false => Listed::Locked { mark, threads },
         });
         self.most_peeks_in_a_hold.set(self.most_peeks_in_a_hold.get().max(self.peeks.get()));
     }
@@ -246,10 +251,13 @@ impl Kernel for Mock {
         Some((view, self.peek(index)))
     }
 
+    fn survey(&self, (): (), _: u32, (): &mut ()) {}
+
     fn with_process<R>(
         &self,
         (): (),
         pid: u32,
+        (): &(),
         describe: impl FnOnce(&ProcessView<u64>, Option<&mut dyn Mappings<u64>>) -> R,
     ) -> Option<R> {
         let view = ProcessView {

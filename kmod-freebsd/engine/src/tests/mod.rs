@@ -5,6 +5,7 @@ mod containers;
 mod file_locks;
 mod mock;
 mod rounds;
+mod steps;
 
 use proptest::test_runner::{Config, RngSeed};
 

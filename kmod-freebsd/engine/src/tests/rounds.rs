@@ -263,7 +263,7 @@ fn a_thread_that_stays_parked_is_walked_once_and_counts_through_missed_rounds() 
 fn no_record_follows_the_end() {
     let Scene { kernel, run, tracker, .. } = Scene::play(vec![Step::default()]);
     run.loaded_module(ORIGIN, b"late.ko", 0, 1);
-    tracker.borrow_mut().leaving(&kernel, &run, (), PID, abi::ProcessEvent::EXIT);
+    tracker.borrow_mut().leaving(&kernel, &run, ((), PID), &(), abi::ProcessEvent::EXIT);
     assert_eq!(run.unread_bytes(), 0);
 }
 

@@ -8,8 +8,7 @@ use super::{
     blockers::Owners,
     descriptors::descriptors_of,
     files::{Files, path_of},
-    lookups::Identity,
-    lookups::Lookups,
+    lookups::{Identity, Lookups},
     open_waits::{OpenWait, OpenWaits, Watched},
     peek::{Memory, is_still_waiting},
     processes::{Processes, mappings_of},
@@ -22,13 +21,13 @@ use crate::{
 use rustc_hash::FxHashMap;
 use sample_abi::{self as abi, Malformed, Record, RecordKind, SectionKind};
 use sample_arch::CodeAddress;
-use std::rc::Rc;
+use std::{mem::replace, rc::Rc};
 use zerocopy::FromBytes;
 
 /// Past this and a ring's worth for each CPU, samples are delivered without waiting for a sync
 /// record. Each then has only the mappings that its own evidence leaves in no doubt.
 const MAX_HELD_BYTES: usize = 24 << 20;
-/// How long a sample waits for its program's first mappings, which a busy lock can delay.
+/// How long a sample waits for a look at its mappings, which a busy lock or a large map delays.
 const MAPPINGS_WAIT_NS: u64 = 1_000_000_000;
 /// The most processes that are sampled at one time because a target waits for them.
 const MAX_FOLLOWED: usize = 64;
@@ -143,7 +142,7 @@ impl<L: Lookups> Decoder<L> {
     /// Takes whole records.
     pub fn feed(&mut self, chunk: Vec<u8>) -> Result<(), Malformed> {
         let chunk = Rc::new(chunk);
-        let mut start = 0;
+        let (mut start, mut last_tid) = (0, 0);
         while let Some((record, rest)) = Record::split(&chunk[start..])? {
             let bytes = start..chunk.len() - rest.len();
             start = bytes.end;
@@ -167,7 +166,11 @@ impl<L: Lookups> Decoder<L> {
             }
             if matches!(record.kind, RecordKind::RUNNING | RecordKind::WAITING) {
                 let thread = record.fixed::<abi::Thread>()?;
-                self.threads.insert(thread.tid, (thread.pid, thread.born));
+                if replace(&mut last_tid, thread.tid) != thread.tid {
+                    self.threads.insert(thread.tid, (thread.pid, thread.born));
+                }
+            }
+            if record.kind == RecordKind::WAITING {
                 self.awaited_files.extend(descriptors_of(&record).map(|it| it.file));
             }
             self.held_bytes += bytes.len();
@@ -215,6 +218,7 @@ impl<L: Lookups> Decoder<L> {
 
     fn awaits_mappings(&self, record: &Record<'_>) -> bool {
         matches!(record.kind, RecordKind::RUNNING | RecordKind::WAITING)
+            && record.sections().next().is_none_or(|(kind, _)| kind != SectionKind::USER_FRAMES)
             && record.fixed().is_ok_and(|thread| self.processes.awaits_mappings(&thread))
     }
 
@@ -282,17 +286,20 @@ impl<L: Lookups> Decoder<L> {
             _ => CpuMode::System,
         };
         let lateness_ns = Some(lateness_ns.try_into().unwrap_or(u32::MAX));
-        let spin =
-            record.section(SectionKind::SPIN).and_then(|it| abi::Wait::read_from_prefix(it).ok());
-        let spin = spin.map(|(wait, _)| abi::Waiting { thread, first_round: 0, wait });
-        let spin = spin.map(|waiting| self.owners().wait(&waiting, record).0);
-        let spin = spin.as_ref();
+        let spin = (mode != CpuMode::User).then(|| self.spin(thread, record)).flatten();
+        let spin = spin.as_deref();
         let program = self.processes.program_of(&thread);
         program.announce(sink);
         with_snapshot(&thread, record, program, &mut self.kernel_frames, |snapshot| {
             sink(Event::Running(&Running { snapshot, probe, cpu, mode, lateness_ns, spin }));
         });
         Ok(())
+    }
+
+    #[inline(never)]
+    fn spin(&mut self, thread: abi::Thread, record: &Record<'_>) -> Option<Box<Wait>> {
+        let (wait, _) = abi::Wait::read_from_prefix(record.section(SectionKind::SPIN)?).ok()?;
+        Some(self.owners().wait(&abi::Waiting { thread, first_round: 0, wait }, record).0.into())
     }
 
     fn owners(&mut self) -> Owners<'_> {

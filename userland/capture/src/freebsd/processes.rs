@@ -201,14 +201,18 @@ impl Processes {
         &mut life.programs[index]
     }
 
-    /// Whether a thread's program has no mappings yet, and a later sweep can still bring them.
+    /// Whether a thread's mappings have not been seen since it was, and a later sweep can still
+    /// bring them.
     pub fn awaits_mappings(&self, thread: &abi::Thread) -> bool {
         if thread.flags.contains(ThreadFlags::NO_USER) {
             return false;
         }
         let Some(life) = self.lives.get(&(thread.pid, thread.born)) else { return true };
         let program = life.programs.iter().find(|program| program.lasted_until(thread.time));
-        !life.gone && program.is_none_or(|it| it.ended.is_none() && it.spaces.is_empty())
+        !life.gone
+            && program.is_none_or(|it| {
+                it.ended.is_none() && it.spaces.is_behind(thread.time, thread.map_version)
+            })
     }
 
     pub fn wait_ended(&mut self, identity: Identity, key: ProcessKey) {

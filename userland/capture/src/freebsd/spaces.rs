@@ -76,8 +76,9 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
 }
 
 impl Spaces {
-    pub fn is_empty(&self) -> bool {
-        self.looks.is_empty()
+    /// Whether the map had changed by `time`, and has not been looked at since.
+    pub fn is_behind(&self, time: u64, version: u32) -> bool {
+        self.looks.back().is_none_or(|last| last.time < time && last.version != version)
     }
 
     /// Adds a look. Without a layout, it found the same as the last.
@@ -118,15 +119,32 @@ impl Spaces {
         }
     }
 
-    pub fn at(&mut self, sample: Evidence<'_>) -> &Arc<AddressSpace> {
-        let next = self.looks.partition_point(|look| look.time <= sample.time);
-        let around = [next.wrapping_sub(1), next];
-        let is_exact = |&index: &usize| {
-            self.looks.get(index).is_some_and(|look| look.version == sample.version)
+    /// The indices of the looks on each side of `time`.
+    fn around(&self, time: u64) -> [usize; 2] {
+        let next = match self.looks.back() {
+            Some(last) if last.time <= time => self.looks.len(),
+            _ => self.looks.partition_point(|look| look.time <= time),
         };
-        if let Some(index) = around.into_iter().find(is_exact) {
-            return &self.looks[index].layout.space;
+        [next.wrapping_sub(1), next]
+    }
+
+    /// The index of the look that saw this very version.
+    pub fn exact(&self, time: u64, version: u32) -> Option<usize> {
+        let is_exact = |&at: &usize| self.looks.get(at).is_some_and(|look| look.version == version);
+        self.around(time).into_iter().find(is_exact)
+    }
+
+    #[inline]
+    pub fn at(&mut self, sample: Evidence<'_>) -> &Arc<AddressSpace> {
+        match self.exact(sample.time, sample.version) {
+            Some(index) => &self.looks[index].layout.space,
+            None => self.between_looks(sample),
         }
+    }
+
+    #[inline(never)]
+    fn between_looks(&mut self, sample: Evidence<'_>) -> &Arc<AddressSpace> {
+        let around = self.around(sample.time);
         let mut confirmed = Vec::new();
         for &FilePage { address, object, .. } in sample.pages {
             let layouts = || around.into_iter().filter_map(|at| Some(&self.looks.get(at)?.layout));

@@ -121,6 +121,7 @@ impl Sight {
             UserHalf::Copied(copy) => {
                 piece = [StackPiece { address: copy.sp(), bytes: &copy.bytes }];
                 User::State(UserState {
+                    missed_step: None,
                     isa: copy.isa,
                     registers: &copy.registers,
                     in_syscall: copy.in_syscall,

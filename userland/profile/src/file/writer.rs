@@ -104,7 +104,8 @@ impl<W: Write> Writer<W> {
         if mem::replace(&mut self.has_failed, true) {
             return Err(io::Error::other("an earlier write failed"));
         }
-        let raw = rmp_serde::to_vec_named(contents).map_err(io::Error::other)?;
+        let mut raw = Vec::new();
+        rmp_serde::encode::write_named(&mut raw, contents).map_err(io::Error::other)?;
         if raw.len() > MAX_BLOCK {
             return Err(io::Error::other("a piece is too large for a capture file"));
         }

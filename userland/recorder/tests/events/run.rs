@@ -105,6 +105,7 @@ impl Run {
         registers.set(AMD64.sp, SP);
         registers.set(AMD64.fp, SP);
         let state = UserState {
+            missed_step: None,
             isa: &AMD64,
             registers: &registers,
             in_syscall: false,

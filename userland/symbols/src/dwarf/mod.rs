@@ -6,6 +6,7 @@
 
 mod cache;
 mod reader;
+mod root;
 mod split;
 mod units;
 
@@ -59,7 +60,7 @@ impl DebugInfo {
         // SAFETY: its readers go only into the other fields, and lookups give out copies.
         let mut store = unsafe { Store::new(file) };
         let units = Units::new(file, supplement, &mut store);
-        let live = units.ranges(&mut store).into_iter();
+        let live = units.ranges(&store).into_iter();
         Self {
             index: RangeMap::new(live.filter(|(range, _)| code.find(range.start).is_some())),
             scopes: Cache::new(),

@@ -1,6 +1,9 @@
 //! Finds a file's units, and sets `addr2line` up for each.
 
-use super::reader::{Reader, Store};
+use super::{
+    reader::{Reader, Store},
+    root,
+};
 use crate::{elf::Elf, lock, warnings::Warnings};
 use gimli::{
     Abbreviations, AttributeValue, DebugInfoOffset, Dwarf, DwarfSections, Endianity, Reader as _,
@@ -52,7 +55,7 @@ impl Units {
 
     /// The code of each unit: from `.debug_aranges` where that has the unit, as clang leaves it
     /// out, and else from the unit's first entry.
-    pub fn ranges(&self, store: &mut Store) -> Vec<(Range<u64>, DebugInfoOffset)> {
+    pub fn ranges(&self, store: &Store) -> Vec<(Range<u64>, DebugInfoOffset)> {
         let (dwarf, mut ranges) = (self.dwarf(), Vec::new());
         let mut lists = dwarf.debug_aranges.headers();
         while let Ok(Some(list)) = lists.next() {
@@ -63,8 +66,9 @@ impl Units {
         }
         let listed: FxHashSet<_> = ranges.iter().map(|&(_, unit)| unit).collect();
         for offset in self.offsets().filter(|offset| !listed.contains(offset)) {
-            self.or_warn(self.parse(offset, store).and_then(|(dwarf, unit)| {
-                let mut code = dwarf.unit_ranges(&unit)?;
+            let header = header(&dwarf, offset, store, Needed::Root);
+            self.or_warn(header.and_then(|(header, abbreviations)| {
+                let mut code = dwarf.unit_ranges(&root::unit(&dwarf, header, abbreviations)?)?;
                 while let Some(range) = code.next()? {
                     ranges.push((range.begin..range.end, offset));
                 }
@@ -96,7 +100,7 @@ impl Units {
         let mut dwarf = self.dwarf();
         dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::All);
         for offset in self.offsets() {
-            self.or_warn(header(&dwarf, offset, store));
+            self.or_warn(header(&dwarf, offset, store, Needed::Root));
         }
         Context::from_dwarf(dwarf)
     }
@@ -123,7 +127,7 @@ impl Units {
         store: &mut Store,
     ) -> gimli::Result<(Dwarf<Reader>, Unit<Reader>)> {
         let mut dwarf = self.dwarf();
-        let (header, abbreviations) = header(&dwarf, offset, store)?;
+        let (header, abbreviations) = header(&dwarf, offset, store, Needed::All)?;
         let parse =
             |dwarf: &_| Unit::new_with_abbreviations(dwarf, header.clone(), abbreviations.clone());
         if let Some(unit) = self.or_warn(parse(&dwarf)) {
@@ -142,14 +146,23 @@ impl Units {
     }
 }
 
+/// Which entries of a unit are to be read.
+#[derive(PartialEq)]
+enum Needed {
+    Root,
+    All,
+}
+
 /// Also tells `store` where the unit's first entry is, before any address in it is read.
 fn header(
     dwarf: &Dwarf<Reader>,
     offset: DebugInfoOffset,
     store: &Store,
+    needed: Needed,
 ) -> gimli::Result<(UnitHeader<Reader>, Arc<Abbreviations>)> {
     let header = dwarf.debug_info.header_from_offset(offset)?;
-    let abbreviations = dwarf.abbreviations(&header)?;
+    let first = (needed == Needed::Root).then(|| root::abbreviation(dwarf, &header)).flatten();
+    let abbreviations = first.map_or_else(|| dwarf.abbreviations(&header), |it| Ok(it.into()))?;
     let mut entries = header.entries_raw(&abbreviations, None)?;
     let root = entries.read_abbreviation()?.ok_or(gimli::Error::MissingUnitDie)?;
     entries.skip_attributes(root.attributes())?;

@@ -9,6 +9,7 @@ mod kernel_stacks;
 mod life_cycle;
 mod linuxulator;
 mod raw;
+mod steps;
 mod storage;
 mod stress;
 mod zfs;

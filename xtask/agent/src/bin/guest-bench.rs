@@ -2,12 +2,16 @@
 //!
 //! ```text
 //! guest-bench cost NAME COMMAND...    prints the time that COMMAND takes from a busy thread
+//! guest-bench deep NAME COMMAND...    the same, from one whose stack has 50 frames and 16 KiB
 //! guest-bench usage NAME COMMAND...   prints COMMAND's own CPU time and peak memory
+//! guest-bench ping-pong               prints the seconds that two processes take to pass a byte
 //! guest-bench park THREADS [SECONDS]  leaves a process whose threads sleep, or wake every
 //!                                     SECONDS, and prints its pid
 //! ```
 
 use std::hint::black_box;
+use std::io::{Read, Write};
+use std::mem::MaybeUninit;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -16,15 +20,25 @@ use std::{env, io, thread};
 /// A step is timed in this many batches, each short enough to fall between two interrupts.
 const BATCHES: usize = 50;
 const STEPS_IN_A_BATCH: u64 = 8;
-const CALL_DEPTH: u32 = 6;
+const SHALLOW: fn() = || step::<()>(6);
+const DEEP: fn() = || step::<Locals>(50);
 const STACK_BYTES: usize = 64 << 10;
+
+/// Its alignment makes a function keep a frame pointer, so that DTrace too sees all the frames.
+#[repr(C, align(32))]
+struct Locals([u8; 288]);
 
 fn main() -> io::Result<()> {
     let args: Vec<String> = env::args().skip(1).collect();
     let number = |word: &str| word.parse::<u32>().map_err(io::Error::other);
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["cost", name, program, ref args @ ..] => cost(name, Command::new(program).args(args)),
+        [mode @ ("cost" | "deep"), name, program, ref args @ ..] => cost(
+            name,
+            if mode == "deep" { DEEP } else { SHALLOW },
+            Command::new(program).args(args),
+        ),
         ["usage", name, program, ref args @ ..] => usage(name, Command::new(program).args(args)),
+        ["ping-pong"] => ping_pong(),
         ["park", threads] => park(number(threads)?, None),
         ["park", threads, seconds] => {
             park(number(threads)?, Some(Duration::from_secs(number(seconds)?.into())))
@@ -39,11 +53,11 @@ fn finish(command: &mut Command) -> io::Result<()> {
 }
 
 /// On one CPU, the time that a thread of the lowest priority does not get is what all else took.
-fn cost(name: &str, command: &mut Command) -> io::Result<()> {
+fn cost(name: &str, work: fn(), command: &mut Command) -> io::Result<()> {
     let least = |steps| {
         let time = |_| {
             let started = Instant::now();
-            spin(&AtomicBool::new(false), black_box(steps));
+            spin(work, &AtomicBool::new(false), black_box(steps));
             started.elapsed().as_nanos() as f64
         };
         (0..BATCHES).map(time).fold(f64::INFINITY, f64::min)
@@ -51,18 +65,18 @@ fn cost(name: &str, command: &mut Command) -> io::Result<()> {
     let step = (least(STEPS_IN_A_BATCH) - least(0)) / STEPS_IN_A_BATCH as f64;
 
     let started = Instant::now();
-    let steps = spin_beside(|| finish(command))?;
+    let steps = spin_beside(work, || finish(command))?;
     println!("{name}.cost {:.0}", started.elapsed().as_nanos() as f64 - steps * step);
     Ok(())
 }
 
 /// How many steps of work fit in the time that `other` leaves free.
-fn spin_beside(other: impl FnOnce() -> io::Result<()>) -> io::Result<f64> {
+fn spin_beside(work: fn(), other: impl FnOnce() -> io::Result<()>) -> io::Result<f64> {
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
         let spinner = scope.spawn(|| {
             take_only_idle_time()?;
-            Ok(spin(&done, black_box(u64::MAX)) as f64)
+            Ok(spin(work, &done, black_box(u64::MAX)) as f64)
         });
         let result = other();
         done.store(true, Ordering::Relaxed);
@@ -72,21 +86,22 @@ fn spin_beside(other: impl FnOnce() -> io::Result<()>) -> io::Result<f64> {
 
 /// Gives the number of steps.
 #[inline(never)]
-fn spin(done: &AtomicBool, most: u64) -> u64 {
+fn spin(work: fn(), done: &AtomicBool, most: u64) -> u64 {
     let mut steps = 0;
     while steps < most && !done.load(Ordering::Relaxed) {
-        step(CALL_DEPTH);
+        work();
         steps += 1;
     }
     steps
 }
 
-/// A fixed amount of work, `depth` calls deep.
+/// A fixed amount of work, `depth` calls deep, with a `T` in each frame.
 #[inline(never)]
-fn step(depth: u32) {
+fn step<T>(depth: u32) {
+    let locals = MaybeUninit::<T>::uninit();
     if depth > 1 {
-        step(black_box(depth - 1));
-        black_box(depth);
+        step::<T>(black_box(depth - 1));
+        black_box(&locals);
     } else {
         let mix = |state: u64, _| state.rotate_left(5).wrapping_mul(0x9e37_79b9) ^ 1;
         black_box((0..black_box(10_000)).fold(black_box(1), mix));
@@ -120,6 +135,20 @@ fn usage(name: &str, command: &mut Command) -> io::Result<()> {
         [usage.ru_utime, usage.ru_stime].iter().map(|t| t.tv_sec * 1_000_000 + t.tv_usec).sum();
     println!("{name}.time {}\n{name}.memory {}", microseconds * 1000, usage.ru_maxrss * 1024);
     Ok(())
+}
+
+fn ping_pong() -> io::Result<()> {
+    const ROUND_TRIPS: u32 = 50_000;
+    let mut cat = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (mut there, mut back) = cat.stdin.take().zip(cat.stdout.take()).expect("two pipes");
+    let started = Instant::now();
+    for _ in 0..ROUND_TRIPS {
+        there.write_all(b"x")?;
+        back.read_exact(&mut [0])?;
+    }
+    println!("{}", started.elapsed().as_secs_f64());
+    drop(there);
+    cat.wait().map(drop)
 }
 
 fn park(threads: u32, period: Option<Duration>) -> io::Result<()> {

@@ -147,6 +147,16 @@ impl Device {
         Ok(start)
     }
 
+    /// The kernel asks again for steps that it had no memory to take.
+    pub fn teach(&self, steps: &[abi::Step]) {
+        for some in steps.chunks(abi::MAX_STEPS as usize) {
+            let (steps, count) = (some.as_ptr().expose_provenance() as u64, some.len() as u32);
+            let taught =
+                self.ioctl(abi::IOCTL_TEACH, &mut abi::Steps { steps, count, reserved: 0 });
+            taught.unwrap_or_else(|error| log::debug!("cannot teach unwind steps: {error}"));
+        }
+    }
+
     pub fn stop(&self) -> Result<(), Error> {
         self.ioctl(abi::IOCTL_STOP, &mut ()).map_err(|cause| failed("stop the run", cause))
     }

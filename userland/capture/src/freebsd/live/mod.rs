@@ -10,7 +10,7 @@ mod system;
 pub use system::{limits, list_processes};
 
 use super::{decoder::Decoder, lookups::Relatives};
-use crate::{Config, Error, Event, Source, Status, System, Target};
+use crate::{Config, Error, Event, Source, Status, Step, System, Target};
 use device::Device;
 use dtrace::DTrace;
 use lookups::LiveLookups;
@@ -97,6 +97,10 @@ impl Source for Run {
         self.notice.take().inspect(|notice| sink(Event::Notice(notice)));
         self.dtrace.take_if(|_| self.decoder.has_end()).into_iter().for_each(DTrace::finish);
         self.decoder.deliver(sink).map_err(malformed)
+    }
+
+    fn teach(&mut self, steps: &[Step]) {
+        self.device.teach(steps);
     }
 
     fn stop(&mut self) -> Result<(), Error> {
