@@ -201,7 +201,7 @@ pub trait ThreadList<K: Kernel + ?Sized> {
 /// process may hold.
 pub trait Kernel: Machine {
     /// A process that may since have exited, or become another.
-    type Process: Copy;
+    type Process: Copy + PartialEq;
     /// A thread that may since have exited, or become another.
     type Thread: Copy + PartialEq;
     /// A file, for as long as its mapping or a [`Kernel::hold`] lasts.
@@ -232,6 +232,8 @@ pub trait Kernel: Machine {
         from: Option<(Self::Thread, u32)>,
         visit: impl FnOnce(Listed<'_, Self>),
     );
+    /// The id of a process's first thread, and how many it has, without any lock.
+    fn glance(&self, process: Self::Process) -> (u32, usize);
     /// A thread's mark, without any lock.
     fn peek(&self, thread: Self::Thread) -> ThreadMark;
     /// Calls `walk` while thread `tid` is kept from running, then finds its lock's owner.

@@ -40,6 +40,28 @@ impl<K: Kernel + ?Sized> Known<'_, K> {
     }
 }
 
+/// All the threads of a small process, if each is still parked and they lie side by side in the
+/// table. It takes no lock: only a thread that runs can make another, or change its map.
+#[inline]
+pub(crate) fn all_parked<'t, K: Kernel>(
+    kernel: &K,
+    table: &'t mut Table<Watched<K>, K::Heap>,
+    process: K::Process,
+) -> Option<&'t mut [Entry<Watched<K>>]> {
+    /// With more, the process's lock costs little beside its threads.
+    const MOST_THREADS: usize = 64;
+    let (first_tid, count) = Some(kernel.glance(process)).filter(|it| it.1 <= MOST_THREADS)?;
+    let first = table.find(first_tid)?;
+    let is_as_it_was = |entry: &Entry<Watched<K>>| {
+        let mark = entry.value.handles.filter(|it| it.0 == process).map(|it| kernel.peek(it.1));
+        mark.is_some_and(|mark| mark.tid == entry.id && mark.stamp() == entry.value.stamp)
+    };
+    table
+        .starting_at(first)
+        .get_mut(..count)
+        .filter(|all| count != 0 && all.iter().all(is_as_it_was))
+}
+
 /// Gives how many of `entries` are the threads from `thread` on, unchanged, and the thread after
 /// those. It is a function of its own so that all that it uses fits in registers.
 #[inline(never)]

@@ -2,6 +2,7 @@
 
 use crate::{
     Buffer, Heap, Limits, Refusal,
+    arrivals::Arrivals,
     described::Described,
     filter::Filter,
     ring::Ring,
@@ -54,10 +55,7 @@ pub struct Run<H: Heap> {
     pub(crate) steps: KnownSteps<H>,
     /// The kernel's time when the run begins. Until that is set, the run's time stays 0.
     origin: AtomicU64,
-    /// How many rounds have begun on some CPU, above a count of the CPUs in the last of them.
-    pub(crate) arrivals: AtomicU64,
-    /// How many rounds have begun on every CPU.
-    pub(crate) rounds_ready: AtomicU64,
+    pub(crate) arrivals: Arrivals<H>,
     /// Timers that have slots left.
     pub(crate) live_timers: AtomicUsize,
     pub(crate) stopping: AtomicBool,
@@ -106,8 +104,7 @@ impl<H: Heap> Run<H> {
             described: Described::new().ok_or(Refusal::Memory)?,
             steps: KnownSteps::new().ok_or(Refusal::Memory)?,
             origin: AtomicU64::new(u64::MAX),
-            arrivals: AtomicU64::new(0),
-            rounds_ready: AtomicU64::new(0),
+            arrivals: Arrivals::new(request.cpus.len()).ok_or(Refusal::Memory)?,
             stopping: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
             finished: AtomicBool::new(false),

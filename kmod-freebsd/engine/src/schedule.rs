@@ -19,6 +19,10 @@ impl Schedule {
         Self { interval, slots, seed }
     }
 
+    pub fn interval(&self) -> u64 {
+        self.interval.get()
+    }
+
     #[inline]
     pub fn deadline(&self, slot: u64) -> u64 {
         let offset = self.seed.map_or(0, |seed| scatter(seed.wrapping_add(slot)) % self.interval);

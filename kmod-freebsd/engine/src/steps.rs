@@ -36,10 +36,10 @@ impl Entry {
 /// Each bucket has its newest step first.
 pub(crate) struct KnownSteps<H: Heap>(Buffer<[Entry; 2], H>);
 
-/// The innermost frame of a stack.
+/// Where a walk is.
 #[derive(Clone, Copy)]
-pub(crate) struct Innermost {
-    /// The pc, with its marks.
+pub(crate) struct Frame {
+    /// The pc with its marks, or a return address.
     pub address: u64,
     pub sp: u64,
     pub fp: u64,
@@ -68,31 +68,29 @@ fn hash(salt: u64, address: u64) -> u64 {
     (address ^ salt).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+#[inline(always)]
+fn bucket_of(hash: u64) -> usize {
+    (hash >> (64 - BUCKET_BITS)) as usize
+}
+
+#[inline(always)]
+fn find(buckets: &[[Entry; 2]; 1 << BUCKET_BITS], hash: u64) -> Option<StepRule> {
+    let [newer, older] = buckets.get(bucket_of(hash))?;
+    newer.rule_for(hash).or_else(|| older.rule_for(hash)).map(|rule| transmute!(rule))
+}
+
 impl<H: Heap> KnownSteps<H> {
     pub fn new() -> Option<Self> {
         Buffer::new(1 << BUCKET_BITS, |_| Some(Default::default())).map(Self)
     }
 
-    #[inline(always)]
-    fn bucket(&self, hash: u64) -> Option<&[Entry; 2]> {
-        self.0.get((hash >> (64 - BUCKET_BITS)) as usize)
-    }
-
     pub fn learn(&self, Step { key, rule }: Step) {
         let (hash, rule) = (hash(scatter(key.layout.into()), key.address), transmute!(rule));
-        let Some([newer, older]) = self.bucket(hash) else { return };
+        let Some([newer, older]) = self.0.get(bucket_of(hash)) else { return };
         if newer.rule_for(hash).is_none() {
             older.set(newer.check.load(Relaxed), newer.rule.load(Relaxed));
         }
         newer.set(hash ^ rule, rule);
-    }
-
-    #[inline(always)]
-    fn find(&self, salt: u64, address: u64) -> Result<StepRule, Miss> {
-        let hash = hash(salt, address);
-        let [newer, older] = self.bucket(hash).ok_or(Miss::Astray)?;
-        let rule = newer.rule_for(hash).or_else(|| older.rule_for(hash));
-        rule.map(|rule| transmute!(rule)).ok_or(Miss::Step(address))
     }
 
     /// Writes the address of each frame to `out`, and gives their size.
@@ -100,50 +98,72 @@ impl<H: Heap> KnownSteps<H> {
     pub fn walk<A: Arch>(
         &self,
         layout: u32,
-        Innermost { mut address, mut sp, mut fp, link, end }: Innermost,
+        mut frame: Frame,
         pages: &mut impl Pages,
         out: &mut [u8],
     ) -> Result<usize, Miss> {
-        let (salt, mut page) = (scatter(layout.into()), sp & !(PAGE_BYTES - 1));
+        let (buckets, salt) = (self.0.first_chunk().ok_or(Miss::Astray)?, scatter(layout.into()));
+        let mut page = frame.sp & !(PAGE_BYTES - 1);
         let mut in_page = pages.open(page).ok_or(Miss::Astray)?;
         let mut word = |at: u64| {
             // A word that is not aligned is in no page.
             if at & !(PAGE_BYTES - 8) != page {
+                core::hint::cold_path();
                 page = at & !(PAGE_BYTES - 1);
-                in_page = pages.open(page).filter(|_| at.is_multiple_of(8)).ok_or(Miss::Astray)?;
+                in_page = pages.open(page).filter(|_| at.is_multiple_of(8))?;
             }
-            Ok(in_page(at))
+            Some(in_page(at))
         };
-        let slots = out.as_chunks_mut().0.iter_mut().take(MAX_FRAMES);
-        for (depth, slot) in slots.enumerate() {
-            let (rule, is_innermost) = (self.find(salt, address)?, depth == 0);
-            *slot = address.to_ne_bytes();
-            let top = match rule.base {
-                StepBase::SP => sp,
-                StepBase::FP => fp,
-                _ => return Ok(8 * (depth + 1)),
-            }
-            .wrapping_add(rule.top.into());
-            // Only a function that has called no other can do without a frame.
-            if top > end || top < sp || (top == sp && !is_innermost) {
-                break;
-            }
-            address = A::clean_address(match rule.return_slot {
-                0 if is_innermost => link,
-                0 => break,
-                slot => word(top.wrapping_sub(slot.into()))?,
-            });
-            // In an epilogue, rules still point at the slot of a frame pointer that was popped.
-            let saved = top.wrapping_sub(rule.fp_slot.into());
-            if rule.fp_slot != 0 && (saved >= sp || !is_innermost) {
-                fp = word(saved)?;
-            }
-            sp = top;
-            if address.cast_signed() <= 0 {
-                // A thread starts with both zero. No return address may pass for a marked pc.
-                return if address | fp == 0 { Ok(8 * (depth + 1)) } else { Err(Miss::Astray) };
+        let rule = |address| find(buckets, hash(salt, address)).ok_or(Miss::Step(address));
+        let slots = out.as_chunks_mut().0;
+        let room = slots.len().min(MAX_FRAMES);
+        let slots = slots.get_mut(..room).and_then(|slots| slots.split_first_mut());
+        let (first, callers) = slots.ok_or(Miss::Astray)?;
+        *first = frame.address.to_ne_bytes();
+        if !frame.step::<A>(rule(frame.address)?, true, &mut word).ok_or(Miss::Astray)? {
+            return Ok(8);
+        }
+        for (index, slot) in callers.iter_mut().enumerate() {
+            *slot = frame.address.to_ne_bytes();
+            if !frame.step::<A>(rule(frame.address)?, false, &mut word).ok_or(Miss::Astray)? {
+                return Ok(8 * (index + 2));
             }
         }
         Err(Miss::Astray)
+    }
+}
+
+impl Frame {
+    /// Gives whether it has a caller, and then moves there.
+    #[inline(always)]
+    fn step<A: Arch>(
+        &mut self,
+        rule: StepRule,
+        is_innermost: bool,
+        mut word: impl FnMut(u64) -> Option<u64>,
+    ) -> Option<bool> {
+        let base = match rule.base {
+            StepBase::SP => self.sp,
+            StepBase::FP => self.fp,
+            _ => return Some(false),
+        };
+        let top = base.wrapping_add(rule.top.into());
+        // Only a function that has called no other can do without a frame.
+        (top <= self.end && (top > self.sp || (is_innermost && top == self.sp))).then_some(())?;
+        self.address = A::clean_address(match rule.return_slot {
+            0 => is_innermost.then_some(self.link)?,
+            slot => word(top.wrapping_sub(slot.into()))?,
+        });
+        // In an epilogue, rules still point at the slot of a frame pointer that was popped.
+        let saved = top.wrapping_sub(rule.fp_slot.into());
+        if rule.fp_slot != 0 && (saved >= self.sp || !is_innermost) {
+            self.fp = word(saved)?;
+        }
+        self.sp = top;
+        // A thread starts with both zero. No return address may pass for a marked pc.
+        match self.address.cast_signed() {
+            1.. => Some(true),
+            _ => (self.address | self.fp == 0).then_some(false),
+        }
     }
 }

@@ -4,6 +4,7 @@ use crate::{
     Buffer, Host, Kernel, Known, Limits, Listed, Listing, ProcessMark, Run, ThreadList, ThreadMark,
     Tracker,
     file_locks::Sharers,
+    known::all_parked,
     pace::Pace,
     table::Table,
     waits::{Ledger, NO_STAMP, Ran, Round, Wait, Watched},
@@ -32,8 +33,15 @@ pub(crate) struct Pass {
     pub has_target: bool,
 }
 
-/// A process and its id, with its mark or, if it was busy, about how many threads it has.
-type Found<Process> = (Process, u32, Result<ProcessMark, u32>);
+/// What a pass found of a process.
+#[derive(Clone, Copy)]
+enum Found {
+    Mark(ProcessMark),
+    /// None of its threads has run since its mark was read.
+    Quiet,
+    /// Its lock was busy. It has about this many threads.
+    Busy(u32),
+}
 
 pub(crate) struct Sweep<K: Kernel> {
     threads: Table<Watched<K>, K::Heap>,
@@ -42,7 +50,7 @@ pub(crate) struct Sweep<K: Kernel> {
     /// How many of those the last pass filled.
     listed: usize,
     /// The processes that the tracker is to be told of next.
-    batch: Buffer<Option<Found<K::Process>>, K::Heap>,
+    batch: Buffer<Option<(K::Process, u32, Found)>, K::Heap>,
     survey: K::Survey,
     pub ledger: Ledger,
     pub pace: Pace,
@@ -104,7 +112,7 @@ impl<K: Kernel> Sweep<K> {
                 && len < PROCESSES_IN_A_HOLD
             {
                 if let Some(process) = process.filter(|_| run.filter.matches(pid)) {
-                    len += usize::from(self.list_process(kernel, (process, pid), own_tid, len));
+                    len += usize::from(self.look_at(kernel, (process, pid), own_tid, len));
                 }
                 index += 1;
             }
@@ -114,12 +122,13 @@ impl<K: Kernel> Sweep<K> {
                 for (process, pid, found) in self.batch.iter().take(len).flatten() {
                     pass.has_target |= !run.filter.is_followed(*pid);
                     match found {
-                        Ok(mark) => tracker.saw(*pid, *process, mark, now),
+                        Found::Mark(mark) => tracker.saw(*pid, *process, mark, now),
+                        Found::Quiet => tracker.saw_quiet(*pid, now),
                         // Known threads can be looked at without their process's lock.
-                        Err(threads) if !tracker.saw_busy(*pid) && with_threads => {
+                        Found::Busy(threads) if !tracker.saw_busy(*pid) && with_threads => {
                             self.ledger.dropped += u64::from(*threads);
                         }
-                        Err(_) => {}
+                        Found::Busy(_) => {}
                     }
                 }
             });
@@ -146,6 +155,37 @@ impl<K: Kernel> Sweep<K> {
     /// Puts a process in the batch at `place`. Gives whether it is there, and has not exited.
     /// With `own_tid`, it queues the other threads that changed.
     #[inline]
+    fn look_at(
+        &mut self,
+        kernel: &K,
+        (process, pid): (K::Process, u32),
+        own_tid: Option<u32>,
+        place: usize,
+    ) -> bool {
+        let parked = own_tid.and_then(|_| all_parked(kernel, &mut self.threads, process));
+        let Some(parked) = parked else {
+            return self.list_process(kernel, (process, pid), own_tid, place);
+        };
+        let (count, is_quiet) = (parked.len(), parked.iter().all(|entry| entry.value.is_quiet));
+        if !is_quiet {
+            // Its map can have changed between the last look at it and the start of a wait.
+            let is_there = self.list_process(kernel, (process, pid), own_tid, place);
+            if is_there && matches!(self.batch.get(place), Some(Some((_, _, Found::Mark(_))))) {
+                let parked = all_parked(kernel, &mut self.threads, process).into_iter().flatten();
+                parked.for_each(|entry| entry.value.is_quiet = true);
+            }
+            return is_there;
+        }
+        if let Some((first, place)) = parked.first_mut().zip(self.batch.get_mut(place)) {
+            (first.seen, first.seen_after) = (self.pass, count as u32 - 1);
+            self.seen = self.seen.map(|seen| seen + count);
+            *place = Some((process, pid, Found::Quiet));
+        }
+        true
+    }
+
+    /// As [`Self::look_at`], with the process's lock.
+    #[inline(never)]
     fn list_process(
         &mut self,
         kernel: &K,
@@ -164,13 +204,13 @@ impl<K: Kernel> Sweep<K> {
                 let found = match listed {
                     Listed::Locked { mark, threads } => {
                         from = own_tid.and_then(|own| self.list_threads(process, threads, own));
-                        Ok(*mark)
+                        Found::Mark(*mark)
                     }
-                    Listed::Busy { threads } => Err(threads),
+                    Listed::Busy { threads } => Found::Busy(threads),
                 };
                 if let Some(place) = self.batch.get_mut(place) {
                     (is_there, is_busy, *place) =
-                        (true, found.is_err(), Some((process, pid, found)));
+                        (true, matches!(found, Found::Busy(_)), Some((process, pid, found)));
                 }
             });
             if resumes && is_busy && attempts < LIST_ATTEMPTS {

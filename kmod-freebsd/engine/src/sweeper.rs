@@ -1,7 +1,7 @@
 //! The life of a run's own thread: it sweeps each round, keeps the reader told, and ends the run.
 
 use crate::{
-    Host, Kernel, Limits, Run,
+    Heap, Host, Kernel, Limits, Run,
     sweep::Sweep,
     writer::{Writer, put_at, section_room, write_plain},
 };
@@ -12,12 +12,19 @@ use zerocopy::FromZeros;
 const MILLISECOND: u64 = 1_000_000;
 /// Processes are looked at this often even if rounds are longer, as probes need their mappings.
 const PASS_NS: u64 = 50 * MILLISECOND;
+/// Without probes, a slow run does so only this often.
+const SLOW_PASS_NS: u64 = 250 * MILLISECOND;
 /// How long a round waits for a CPU whose timer is late.
 const STRAGGLER_NS: u64 = 40 * MILLISECOND;
 /// How long the end of a run waits for one.
 const LAST_STRAGGLER_NS: u64 = 2000 * MILLISECOND;
 const NOTIFY_NS: u64 = 100 * MILLISECOND;
 const COUNTS_NS: u64 = 500 * MILLISECOND;
+
+fn pass_ns<H: Heap>(run: &Run<H>) -> u64 {
+    let is_slow = run.probes == 0 && !run.running_only && run.rounds.interval() >= NOTIFY_NS;
+    if is_slow { SLOW_PASS_NS } else { PASS_NS }
+}
 
 /// The state of a run's own thread.
 pub struct Sweeper<K: Kernel> {
@@ -49,7 +56,7 @@ impl<K: Kernel> Sweeper<K> {
     /// Serves the run until its last record is written, or it is abandoned.
     pub fn serve(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>) {
         while !self.is_over(run, run.time(kernel.now())) {
-            host.await_call(PASS_NS);
+            host.await_call(pass_ns(run));
             self.step(kernel, host, run, run.time(kernel.now()));
             self.sweep.pace.pay(kernel, host, run);
         }
@@ -66,17 +73,17 @@ impl<K: Kernel> Sweeper<K> {
 
     /// Does what is due at `time`.
     fn step(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>, time: u64) {
-        let mut rounds = run.rounds_ready.load(Acquire);
+        let mut rounds = run.arrivals.ready();
         if time > run.rounds.deadline(self.rounds).saturating_add(STRAGGLER_NS) {
-            rounds = rounds.max(run.rounds_begun());
+            rounds = rounds.max(run.arrivals.begun());
         }
-        if rounds > self.rounds || time >= self.passed + PASS_NS {
+        if rounds > self.rounds || time >= self.passed + pass_ns(run) {
             self.pass(kernel, host, run, time, rounds);
         }
         if time >= self.counted + COUNTS_NS && self.write_counts(kernel, run) {
             self.counted = time;
         }
-        if time >= self.notified + NOTIFY_NS || run.is_filling() {
+        if time >= self.notified + NOTIFY_NS.max(pass_ns(run)) || run.is_filling() {
             self.notified = time;
             host.notify_reader();
         }
@@ -112,7 +119,7 @@ impl<K: Kernel> Sweeper<K> {
         host.stop_timers();
         run.timers.iter().for_each(|timer| timer.skip_to(timer.schedule.due(time)));
         if !run.abandoned.load(Relaxed) {
-            self.pass(kernel, host, run, run.time(kernel.now()), run.rounds_begun());
+            self.pass(kernel, host, run, run.time(kernel.now()), run.arrivals.begun());
         }
         let end = Sync { time: run.time(kernel.now()), rounds: self.rounds };
         let mut counted = false;

@@ -60,6 +60,7 @@ impl<V: Copy + Default, H: Heap> Table<V, H> {
         self.buckets.get_mut(id as usize & mask)
     }
 
+    #[inline]
     pub fn find(&mut self, id: u32) -> Option<usize> {
         let mut index = *self.bucket(id)? as usize;
         for _ in 0..self.len {

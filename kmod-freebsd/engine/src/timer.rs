@@ -10,27 +10,36 @@ use crate::{
 };
 use core::sync::atomic::{
     AtomicU64,
-    Ordering::{AcqRel, Acquire, Relaxed, Release},
+    Ordering::{AcqRel, Relaxed},
 };
 use sample_abi::{RecordKind, Running, SectionKind, TimerCounts};
 use sample_arch::{Arch, Registers, Start};
 
-/// The low bits of [`Run::arrivals`], which count CPUs.
-const ARRIVAL_BITS: u32 = 16;
 /// For how many rounds a CPU remembers whom it ran.
 const REMEMBERED_ROUNDS: usize = 4;
+
+/// Keeps what two CPUs write out of one cache line.
+type CacheGap = [u64; 8];
 
 pub(crate) struct Cpu<H: Heap> {
     pub id: u32,
     pub ring: Ring<H>,
     /// The low half of a round's number, above the thread that ran at its deadline.
     ran: [AtomicU64; REMEMBERED_ROUNDS],
+    _gap: CacheGap,
 }
 
 impl<H: Heap> Cpu<H> {
     pub fn new(id: u32, ring_bytes: usize) -> Option<Self> {
         let ran = [const { AtomicU64::new(0) }; REMEMBERED_ROUNDS];
-        Some(Self { id, ring: Ring::new(ring_bytes)?, ran })
+        Some(Self { id, ring: Ring::new(ring_bytes)?, ran, _gap: [0; _] })
+    }
+
+    /// Notes whom it ran at a round's deadline.
+    fn note(&self, round: u64, tid: u32) {
+        if let Some(cell) = self.ran.get(round as usize % REMEMBERED_ROUNDS) {
+            cell.store(round << 32 | u64::from(tid), Relaxed);
+        }
     }
 
     /// The threads that ran here in `round` or later, and whether it was later.
@@ -71,12 +80,24 @@ pub(crate) struct Timer {
     other: Tally,
     dropped: Tally,
     missed: Tally,
+    _gap: CacheGap,
 }
 
 impl Timer {
     pub fn new(cpu: usize, schedule: Schedule, probe: Option<u16>, begins_rounds: bool) -> Self {
         let [attempted, kept, other, dropped, missed] = <[Tally; 5]>::default();
-        Self { cpu, schedule, probe, begins_rounds, attempted, kept, other, dropped, missed }
+        Self {
+            cpu,
+            schedule,
+            probe,
+            begins_rounds,
+            attempted,
+            kept,
+            other,
+            dropped,
+            missed,
+            _gap: [0; _],
+        }
     }
 
     /// Counts the slots before `slot` that did not fire as missed.
@@ -145,8 +166,8 @@ impl<H: Heap> Run<H> {
                 call_sweeper = !was_filling && cpu.ring.is_filling();
             }
             if timer.begins_rounds {
-                call_sweeper |=
-                    self.arrive(cpu, slot, thread.view().record.tid) && !self.running_only;
+                cpu.note(slot, thread.view().record.tid);
+                call_sweeper |= self.arrivals.arrive(timer.cpu, slot) && !self.running_only;
             }
         }
         let ended = machine.now();
@@ -201,27 +222,5 @@ impl<H: Heap> Run<H> {
         }
         record.commit(RecordKind::RUNNING, &sample);
         timer.kept.add(1);
-    }
-
-    /// Notes whom a CPU ran at a round's deadline. Gives whether it was the last CPU to do so.
-    fn arrive(&self, cpu: &Cpu<H>, round: u64, tid: u32) -> bool {
-        if let Some(cell) = cpu.ran.get(round as usize % REMEMBERED_ROUNDS) {
-            cell.store(round << 32 | u64::from(tid), Relaxed);
-        }
-        let begun = (round + 1) << ARRIVAL_BITS;
-        if self.arrivals.fetch_max(begun, Relaxed) >> ARRIVAL_BITS > round + 1 {
-            return false;
-        }
-        // AcqRel, so that the last to arrive passes every CPU's cell on to the sweep.
-        let last = self.arrivals.fetch_add(1, AcqRel) + 1 == begun + self.cpus.len() as u64;
-        if last {
-            self.rounds_ready.fetch_max(round + 1, Release);
-        }
-        last
-    }
-
-    /// How many rounds have begun on at least one CPU.
-    pub(crate) fn rounds_begun(&self) -> u64 {
-        self.arrivals.load(Acquire) >> ARRIVAL_BITS
     }
 }

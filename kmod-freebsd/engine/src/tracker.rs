@@ -27,6 +27,8 @@ struct Tracked<Handle> {
     born: u64,
     /// The mark that it had when it was last described in full.
     described: Option<ProcessMark>,
+    /// Whether it has been seen with another mark since.
+    is_stale: bool,
     /// 0 until it is first described, and again after an exec.
     program: u32,
     /// Of the mappings that were last written: a digest, and a number that no others have.
@@ -42,6 +44,7 @@ impl<Handle> Default for Tracked<Handle> {
             process: None,
             born: 0,
             described: None,
+            is_stale: true,
             program: 0,
             digest: 0,
             layout: 0,
@@ -136,16 +139,28 @@ impl<K: Kernel> Tracker<K> {
         true
     }
 
+    /// Notes a process that has the mark that it was last seen with.
+    #[inline]
+    pub(crate) fn saw_quiet(&mut self, pid: u32, now: u64) {
+        let Some(index) = self.processes.find(pid) else { return };
+        let Some(entry) = self.processes.at(index) else { return };
+        self.seen += usize::from(replace(&mut entry.seen, self.pass) != self.pass);
+        if entry.value.is_stale && now >= entry.value.rests_until {
+            self.processes.enqueue(index);
+        }
+    }
+
     #[inline]
     pub(crate) fn saw(&mut self, pid: u32, process: K::Process, mark: &ProcessMark, now: u64) {
         let Some(index) = self.processes.find_or_add(pid) else { return };
         let Some(entry) = self.processes.at(index) else { return };
         self.seen += usize::from(replace(&mut entry.seen, self.pass) != self.pass);
-        let is_due = |old: &ProcessMark| match now < entry.value.rests_until {
-            true => (old.born, old.space, old.jail) != (mark.born, mark.space, mark.jail),
-            false => old != mark,
+        let is_due = |old: &ProcessMark| {
+            now >= entry.value.rests_until
+                || (old.born, old.space, old.jail) != (mark.born, mark.space, mark.jail)
         };
-        if entry.value.described.as_ref().is_none_or(is_due) {
+        entry.value.is_stale = entry.value.described.as_ref() != Some(mark);
+        if entry.value.is_stale && entry.value.described.as_ref().is_none_or(is_due) {
             entry.value.process = Some(process);
             self.processes.enqueue(index);
         }
@@ -259,6 +274,7 @@ impl<K: Kernel> Description<'_, K> {
             run.described.note(process.pid, process.map_version, tracked.layout);
         }
         tracked.described = (mapped || view.mark.space == 0).then_some(view.mark);
+        tracked.is_stale = tracked.described.is_none();
         Some(tracked)
     }
 

@@ -67,6 +67,8 @@ pub(crate) struct Watched<K: Kernel + ?Sized> {
     pub handles: Option<(K::Process, K::Thread)>,
     pub wait: Wait,
     pub ran: Ran,
+    /// Whether its process has been looked at since its wait was opened.
+    pub is_quiet: bool,
 }
 
 impl<K: Kernel + ?Sized> Clone for Watched<K> {
@@ -86,6 +88,7 @@ impl<K: Kernel + ?Sized> Default for Watched<K> {
             handles: None,
             wait: Wait::None,
             ran: Ran::No,
+            is_quiet: false,
         }
     }
 }
@@ -155,7 +158,7 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
 
     /// Ends an open wait before round `end`, and tells the reader if there is room.
     fn end_wait(&mut self, tid: u32, thread: &mut Watched<K>, end: u64) {
-        thread.stamp = NO_STAMP;
+        (thread.stamp, thread.is_quiet) = (NO_STAMP, false);
         if let Wait::Open(first) = thread.wait {
             self.ledger.open -= 1;
             self.ledger.sum_of_first_rounds = self.ledger.sum_of_first_rounds.wrapping_sub(first);

@@ -54,6 +54,16 @@ sk_list_processes(struct sk_listing *out, size_t room)
 	return (count);
 }
 
+/* Gives how many threads a process has. Neither it nor they are ever freed to the system. */
+uint32_t
+sk_glance(struct proc *p, uint32_t *first_tid)
+{
+	struct thread *first = atomic_load_ptr(&FIRST_THREAD_IN_PROC(p));
+
+	*first_tid = first == NULL ? 0 : first->td_tid;
+	return (p->p_numthreads);
+}
+
 static bool
 is_alive_as(struct proc *p, uint32_t pid)
 {

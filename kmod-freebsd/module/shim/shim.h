@@ -153,5 +153,12 @@ sk_object_number(struct vm_object *object)
 	return ((uint32_t)((uintptr_t)object >> 4) | 1u << 31);
 }
 
-/* Copies a name that may be changing, and pads it with zeros. */
-#define SK_COPY_NAME(to, from) strncpy((to), (from), sizeof(to) - 1)
+static inline void
+sk_copy_name(char *to, const char *from, size_t most)
+{
+	for (size_t at = 0; at < most && (to[at] = from[at]) != 0; at++)
+		continue;
+}
+
+/* Copies a name that may be changing, to an array of zeros. */
+#define SK_COPY_NAME(to, from) sk_copy_name((to), (from), sizeof(to) - 1)

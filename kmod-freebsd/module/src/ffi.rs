@@ -64,6 +64,7 @@ unsafe extern "C" {
     pub safe fn sk_notify_reader(host: Host);
 
     pub fn sk_list_processes(out: *mut Listing<Proc>, room: usize) -> i64;
+    pub safe fn sk_glance(process: Proc, first_tid: &mut u32) -> u32;
     pub fn sk_lock_listed(process: Proc, pid: u32, tid: u32, locked: &mut LockedProcess) -> i32;
     pub fn sk_unlock_process(process: Proc, locked: &LockedProcess);
     pub fn sk_inspect(

@@ -122,6 +122,14 @@ impl Kernel for FreeBsd {
         }
     }
 
+    #[inline]
+    fn glance(&self, process: Proc) -> (u32, usize) {
+        let mut first_tid = 0;
+        let count = ffi::sk_glance(process, &mut first_tid);
+        (first_tid, count as usize)
+    }
+
+    #[inline]
     fn peek(&self, thread: Thread) -> ThreadMark {
         thread.mark(&ffi::sk_thread_fields)
     }

@@ -7,7 +7,7 @@ use sample_arch::Span;
 use sample_engine::{ProcessMark, ThreadView};
 
 /// A `struct proc`. These are never freed to the system, so one can always be read.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
 pub struct Proc(NonNull<c_void>);
 

@@ -28,6 +28,8 @@ pub struct Builder {
     live: FxHashMap<u64, LiveProcess>,
     open: FxHashMap<ThreadId, Span>,
     recent_chains: RecentChains,
+    /// The last answer of [`Self::thread`], after its key and tid.
+    last_thread: Option<(u64, u32, ThreadId)>,
     segment: u32,
     progress: Progress,
     /// The threads whose waits began since the last piece.
@@ -62,6 +64,7 @@ impl Builder {
             live: FxHashMap::default(),
             open: FxHashMap::default(),
             recent_chains: RecentChains::default(),
+            last_thread: None,
             segment: 0,
             progress: Progress::default(),
             begun: FxHashSet::default(),
@@ -148,6 +151,7 @@ impl Builder {
 
     /// Notes that the process `key` has exited or run another program. Its waits end.
     pub fn process_gone(&mut self, key: u64) {
+        self.last_thread = None;
         let Some(gone) = self.live.remove(&key) else { return };
         for thread in gone.threads.into_values() {
             self.close_wait(thread, self.tables.profile.rounds.end);
@@ -165,6 +169,7 @@ impl Builder {
             self.live_process(key).threads.insert(tid, id);
             return id;
         };
+        self.last_thread = Some((key, tid, id));
         let known = &mut self.tables.profile.threads[id].name;
         if known.as_bytes() != name && *known != String::from_utf8_lossy(name) {
             *known = String::from_utf8_lossy(name).into_owned();
@@ -323,7 +328,7 @@ impl Builder {
         let ended = mem::replace(&mut self.tables, Tables::new(next)).profile;
         self.totals_before.clone_from(&self.totals);
         (self.segment, self.handed_out) = (self.segment + 1, 0);
-        (self.progress, self.recent_chains) = Default::default();
+        (self.progress, self.recent_chains, self.last_thread) = Default::default();
 
         let mut importer = Importer::new(&ended, &mut self.tables);
         let mut live = Vec::from_iter(self.live.values_mut());
@@ -367,8 +372,10 @@ impl Builder {
         })
     }
 
+    #[inline]
     fn find_thread(&self, key: u64, tid: u32) -> Option<ThreadId> {
-        self.live.get(&key)?.threads.get(&tid).copied()
+        let last = self.last_thread.filter(|last| (last.0, last.1) == (key, tid));
+        last.map(|(_, _, id)| id).or_else(|| self.live.get(&key)?.threads.get(&tid).copied())
     }
 
     fn close_wait(&mut self, thread: ThreadId, end_round: u64) {

@@ -7,24 +7,25 @@ use super::{Row, Unit};
 
 /// Each of 1,000 threads wakes every 5 s, and ten short processes start each second.
 const SCRIPT: &str = r#"
+anonymous() { vmstat -o | awk '/ (sw|df) *$/ { all += $1 } END { print all }'; }
 park 1000 5
 while :; do /usr/bin/true; sleep 0.2; done >/dev/null 2>&1 &
 load=$!
 warm sample record --dir warm --duration 1
-for length in short:2 long:22; do
+for length in short:6 long:46; do
     cost idle.${length%:*} sleep ${length#*:}
     cost ours.${length%:*} sample record --dir cost --duration ${length#*:}
 done
-for length in short:120 long:1200; do
-    name=${length%:*} seconds=${length#*:}
-    sample record --dir $name --duration $seconds &
-    sleep $((seconds - 2))
-    ps -o rss= -p $!,$(pgrep -d, -P $!) | awk -v name=$name \
-        '{ all += $1 } END { print name ".resident", all * 1024 }'
-    echo $name.recorder $(($(ps -o rss= -p $!) * 1024))
-    wait $!
+before=$(anonymous)
+sample record --dir store --duration 610 &
+for moment in short:60 long:540; do
+    sleep ${moment#*:}
+    files=$(procstat -v $! $(pgrep -P $!) | awk '$10 == "vn" && $6 > pages[$11] { pages[$11] = $6 }
+        END { for (file in pages) all += pages[file]; print all }')
+    echo ${moment%:*}.resident $((($(anonymous) - before + files) * 4096))
 done
-echo stored $(cat long/*.sample | wc -c)
+wait $!
+echo stored $(cat store/*.sample | wc -c)
 kill $load
 "#;
 
@@ -34,18 +35,18 @@ pub fn measure() -> Result<Vec<Row>> {
     let [short, long] = ["short", "long"].map(|it| figures.get(&format!("{it}.resident")));
     let (short, long) = (short?, long?);
     Ok(vec![
-        Row::new("A store: its share of one CPU", Unit::Percent, 100.0 * instructions / 20e9)
+        Row::new("A store: its share of one CPU", Unit::Percent, 100.0 * instructions / 40e9)
             .target(0.5),
-        Row::new("A store: resident, all its processes added up", Unit::Bytes, long).target(60e6),
         Row::new(
-            "A store: resident, the recorder alone",
+            "A store: resident, with its workers and the files that they map",
             Unit::Bytes,
-            figures.get("long.recorder")?,
-        ),
-        Row::new("A store: resident after 20 min", Unit::Bytes, long)
-            .beside("after 2 min", short)
+            long,
+        )
+        .target(60e6),
+        Row::new("A store: resident after 10 min", Unit::Bytes, long)
+            .beside("after 1 min", short)
             .target(1.2),
-        Row::new("A store: a day", Unit::Bytes, figures.get("stored")? * 86_400.0 / 1200.0)
+        Row::new("A store: a day", Unit::Bytes, figures.get("stored")? * 86_400.0 / 610.0)
             .target(100e6),
     ])
 }

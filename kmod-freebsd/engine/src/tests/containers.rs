@@ -1,7 +1,7 @@
 //! The ring, the table and the schedule, each against a plain model.
 
 use super::{mock::Mock, seeded};
-use crate::{ring::Ring, schedule::Schedule, table::Table};
+use crate::{arrivals::Arrivals, ring::Ring, schedule::Schedule, table::Table};
 use proptest::prelude::*;
 use std::{collections::BTreeMap, num::NonZeroU64, thread};
 
@@ -18,6 +18,28 @@ fn read(ring: &Ring<Mock>, most: usize, into: &mut Vec<u8>) -> bool {
         into.extend(bytes.iter().take(most));
         most
     })
+}
+
+#[test]
+fn of_many_cpus_the_last_calls_the_sweep_and_a_straggler_calls_it_for_no_round() {
+    for cpus in [1, 17, 250, 256, 1024] {
+        let arrivals = Arrivals::<Mock>::new(cpus).unwrap();
+        let all_but = |late, round| {
+            let cpus = Vec::from_iter((0..cpus).filter(|&cpu| Some(cpu) != late));
+            let fire =
+                |some: &[usize]| some.iter().filter(|&&it| arrivals.arrive(it, round)).count();
+            thread::scope(|scope| {
+                let threads = Vec::from_iter(cpus.chunks(37).map(|it| scope.spawn(|| fire(it))));
+                threads.into_iter().map(|it| it.join().unwrap()).sum::<usize>()
+            })
+        };
+        assert_eq!((all_but(None, 0), arrivals.ready()), (1, 1));
+        assert_eq!((all_but(Some(cpus / 2), 1), arrivals.ready()), (0, 1));
+        assert_eq!(arrivals.begun(), if cpus == 1 { 1 } else { 2 });
+        assert_eq!((all_but(None, 2), arrivals.ready()), (1, 3));
+        assert!(!arrivals.arrive(cpus / 2, 1));
+        assert_eq!((all_but(None, 3), arrivals.ready(), arrivals.begun()), (1, 4, 4));
+    }
 }
 
 #[test]

@@ -206,6 +206,12 @@ impl Kernel for Mock {
         self.most_peeks_in_a_hold.set(self.most_peeks_in_a_hold.get().max(self.peeks.get()));
     }
 
+    fn glance(&self, (): ()) -> (u32, usize) {
+        let threads = self.threads.borrow();
+        let present = (FIRST_TID..).zip(&*threads).filter(|(_, it)| it.state != State::Absent);
+        (present.clone().next().map_or(0, |it| it.0), present.count())
+    }
+
     fn peek(&self, index: usize) -> ThreadMark {
         let thread = self.threads.borrow()[index];
         self.peeks.set(self.peeks.get() + 1);

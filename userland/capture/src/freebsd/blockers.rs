@@ -65,6 +65,9 @@ impl Owners<'_> {
     }
 
     fn add_descriptors(&mut self, waiting: &abi::Waiting, record: &Record<'_>, wait: &mut Wait) {
+        if waiting.wait.descriptors == 0 {
+            return;
+        }
         let mut all =
             Vec::from_iter(descriptors_of(record).map(|it| (describe(&it, self.files), it)));
         all.sort_by_key(|(descriptor, _)| descriptor.rank());
@@ -184,14 +187,14 @@ impl Owners<'_> {
     }
 
     fn named(&mut self, mut pids: Vec<u32>, since: u64) -> Vec<Owner> {
-        if pids.is_empty() {
-            return Vec::new();
-        }
         pids.sort_unstable();
         pids.dedup();
-        let listed = self.lookups.processes(since);
-        let name = |pid| listed.get(pid).and_then(|it| text(&it.name));
-        let owner = |pid| Owner { pid, tid: None, name: name(pid).unwrap_or_default() };
+        // The kernel's list takes a look at every thread, so it is asked only for strangers.
+        let owner = |pid| {
+            let known = self.processes.living(pid).map(|it| &it.name);
+            let name = known.or_else(|| Some(&self.lookups.processes(since).get(pid)?.name));
+            Owner { pid, tid: None, name: name.and_then(|name| text(name)).unwrap_or_default() }
+        };
         pids.into_iter().take(MAX_OWNERS).map(owner).collect()
     }
 }

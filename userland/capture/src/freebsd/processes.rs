@@ -260,6 +260,12 @@ impl Processes {
         Some(&self.lives.get(&identity)?.programs.last()?.process)
     }
 
+    /// The process that has this pid now, if the run has seen it.
+    pub fn living(&self, pid: u32) -> Option<&Process> {
+        let life = self.lives.get(&(pid, *self.latest.get(&pid)?)).filter(|life| !life.gone)?;
+        life.programs.last().filter(|it| it.ended.is_none()).map(|it| &it.process)
+    }
+
     /// The children among `pids` that had not exited by `time`, by pid.
     pub fn children(
         &self,

@@ -47,7 +47,7 @@ impl<W: Write> Writer<W> {
 
     /// As [`Self::new`], but it spends more time for fewer bytes.
     pub fn thorough(out: W) -> Self {
-        Self::with(out, Compression::default())
+        Self::with(out, Compression::new(LEVEL + 1))
     }
 
     fn with(out: W, compression: Compression) -> Self {

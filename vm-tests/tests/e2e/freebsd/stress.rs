@@ -3,7 +3,7 @@
 
 use super::{
     assert_nothing_left,
-    raw::{Device, settings},
+    raw::{Device, Stream, settings},
     shell,
     storage::{FileServer, Pool},
 };
@@ -84,12 +84,11 @@ fn forced_unmounts(case: &Case, name: &str, source: &str, [chain, locker]: [&str
     ))
 }
 
-/// Reads one run at the top rate. Gives its length in ms, and its slots: all, and those kept.
-fn sample_at_the_top_rate() -> [u64; 3] {
-    let rounds = 5000 * (seconds() / 2).clamp(1, 20);
-    let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(rounds, &[]) };
-    let (_, timer) = Device::started(start).read_to_end().accounts();
-    [start.rounds * start.interval_ns / 1_000_000, timer.attempted, timer.kept]
+/// Reads one run at the top rate. Gives its length in ms too.
+fn sample_at_the_top_rate() -> (u64, Stream) {
+    let ms = 1000 * (seconds() / 2).clamp(1, 10);
+    let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(5 * ms, &[]) };
+    (ms, Device::started(start).read_to_end())
 }
 
 fn report_until(case: &Case, stop: &AtomicBool, reports: &AtomicU64) {
@@ -159,10 +158,17 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     std::thread::scope(|scope| {
         scope.spawn(|| report_until(&case, &stop, &reports));
         let sampler = scope.spawn(|| {
+            let mut last: Option<(u64, Stream)> = None;
             while began.elapsed() < asked + if is_enough(sampled) { Duration::ZERO } else { GRACE }
             {
-                let run = sample_at_the_top_rate();
-                sampled = [0, 1, 2].map(|figure| sampled[figure] + run[figure]);
+                // The last run is checked during the next, so that the sampling hardly pauses.
+                let next = scope.spawn(sample_at_the_top_rate);
+                if let Some((ms, stream)) = last.take() {
+                    let (_, timer) = stream.accounts();
+                    sampled =
+                        [sampled[0] + ms, sampled[1] + timer.attempted, sampled[2] + timer.kept];
+                }
+                last = Some(next.join().unwrap());
                 assert_eq!(company.iter().position(|it| it.has_exited()), None, "one has ended");
             }
         });
