@@ -9,7 +9,7 @@ CARGO_TARGET_DIR ?= target
 STAGE = $(CARGO_TARGET_DIR)/stage
 SHARED = man/man1/sample.1.gz man/man4/sample.4.gz \
 	bash-completion/completions/sample zsh/site-functions/_sample \
-	fish/vendor_completions.d/sample.fish
+	fish/vendor_completions.d/sample.fish doc/sample/LICENSE doc/sample/NOTICES
 
 .PHONY: all install uninstall test clean
 

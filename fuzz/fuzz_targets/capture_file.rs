@@ -17,7 +17,8 @@ fn check_reports(profile: &Profile, choice: usize) {
     [options.lines, options.by_function, options.inverted, options.merge_threads] =
         [8, 16, 32, 64].map(|bit| choice & bit != 0);
     let text = |format| String::from_utf8(report(&selection, format, &options)).unwrap();
-    match choice % 8 {
+    match choice % 9 {
+        8 => sample_fuzz::assert_printable(&text(Format::Summary)),
         0 => sample_fuzz::assert_printable(&text(Format::Text)),
         1 => {
             let count = |line: &str| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();

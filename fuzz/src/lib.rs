@@ -7,3 +7,6 @@ pub fn assert_printable(text: &str) {
     let control = text.chars().find(|letter| letter.is_control() && !matches!(letter, '\n' | '\t'));
     assert_eq!(control, None, "in {text:?}");
 }
+
+/// What parts the segments in an input of the target `store`.
+pub const NEXT_SEGMENT: &[u8; 8] = b"=======\n";

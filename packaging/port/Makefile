@@ -25,6 +25,8 @@ PLIST_FILES=	${KMODDIR}/sample_driver.ko \
 		bin/sample \
 		etc/rc.d/sample \
 		share/bash-completion/completions/sample \
+		share/doc/sample/LICENSE \
+		share/doc/sample/NOTICES \
 		share/fish/vendor_completions.d/sample.fish \
 		share/man/man1/sample.1.gz \
 		share/man/man4/sample.4.gz \

@@ -1,4 +1,4 @@
-//! Building userland for FreeBSD.
+//! Building userland for FreeBSD, and statically for Linux.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -43,9 +43,10 @@ impl Profile {
     }
 }
 
-/// How to compile and link for one architecture.
+/// How to compile and link for one target.
 pub struct Cross {
-    arch: Arch,
+    pub triple: String,
+    pub is_native: bool,
     rustflags: Vec<String>,
     /// `CC` and `AR`, for the C in the crate `ring`.
     c_tools: Vec<(&'static str, PathBuf)>,
@@ -65,7 +66,8 @@ impl Cross {
         let linker = match base {
             Some(base) => static_linker(arch, &base)?,
             None if arch.is_native() => return Ok(cross),
-            None => dynamic_linker(arch)?,
+            // Against FreeBSD 14's libc, so that the program runs on 14 and 15.
+            None => zig_linker(Release::V14, &format!("{}-freebsd.14.0", arch.cpu()))?,
         };
         cross
             .rustflags
@@ -73,19 +75,37 @@ impl Cross {
         Ok(cross)
     }
 
+    /// Links statically against Zig's musl.
+    pub fn for_linux(arch: Arch) -> Result<Cross> {
+        let mut cross = Cross::for_triple(format!("{}-unknown-linux-musl", arch.cpu()), false)?;
+        let linker = zig_linker(Release::V15, &format!("{}-linux-musl", arch.cpu()))?;
+        cross.rustflags.extend([
+            format!("-Clinker={}", linker.display()),
+            "-Clinker-flavor=gcc".to_owned(),
+            "-Clink-self-contained=no".to_owned(),
+            "-Cstrip=debuginfo".to_owned(),
+        ]);
+        Ok(cross)
+    }
+
     /// Enough to check code. It does not depend on the sets, so new ones cause no new check.
     pub fn without_linker(arch: Arch) -> Result<Cross> {
-        let rust_sysroot = rust_sysroot(&arch.user_triple())?;
+        Cross::for_triple(arch.user_triple(), arch.is_native())
+    }
+
+    fn for_triple(triple: String, is_native: bool) -> Result<Cross> {
+        let rust_sysroot = rust_sysroot(&triple)?;
         Ok(Cross {
-            arch,
             rustflags: vec![format!("--sysroot={}", rust_sysroot.display())],
-            c_tools: c_tools(arch)?,
+            c_tools: if is_native { Vec::new() } else { c_tools(&triple)? },
             rust_sysroot,
+            triple,
+            is_native,
         })
     }
 
     pub fn cargo(&self, subcommand: &str) -> Command {
-        let mut cargo = cargo::cross(subcommand, &self.arch.user_triple(), &self.rustflags);
+        let mut cargo = cargo::cross(subcommand, &self.triple, &self.rustflags);
         cargo.envs(self.c_tools.iter().map(|(name, path)| (format!("TARGET_{name}"), path)));
         cargo
     }
@@ -137,10 +157,7 @@ pub fn rust_sysroot(triple: &str) -> Result<PathBuf> {
 }
 
 /// That C needs no header but the compiler's own.
-fn c_tools(arch: Arch) -> Result<Vec<(&'static str, PathBuf)>> {
-    if arch.is_native() {
-        return Ok(Vec::new());
-    }
+fn c_tools(triple: &str) -> Result<Vec<(&'static str, PathBuf)>> {
     let (cc, ar) = if cfg!(target_os = "freebsd") {
         ("cc".to_owned(), "ar".to_owned())
     } else {
@@ -150,7 +167,7 @@ fn c_tools(arch: Arch) -> Result<Vec<(&'static str, PathBuf)>> {
     };
     let bare =
         "-nostdlibinc -ffreestanding -DRING_CORE_NOSTDLIBINC -Wno-unused-command-line-argument";
-    let cc = format!("exec {cc} --target={} {bare} \"$@\"", arch.user_triple());
+    let cc = format!("exec {cc} --target={triple} {bare} \"$@\"");
     Ok(vec![("CC", script("cc", &cc)?), ("AR", script("ar", &format!("exec {ar} \"$@\""))?)])
 }
 
@@ -170,9 +187,9 @@ fn static_linker(arch: Arch, base: &Path) -> Result<PathBuf> {
     )
 }
 
-/// Links against FreeBSD 14's libc, so that the program runs on 14 and 15.
-fn dynamic_linker(arch: Arch) -> Result<PathBuf> {
-    let zig = quote(Zig::for_release(Release::V14)?.program());
+/// Links against the C library that this release's Zig has for `target`.
+fn zig_linker(release: Release, target: &str) -> Result<PathBuf> {
+    let zig = quote(Zig::for_release(release)?.program());
     let cache = quote(workspace::folder("zig-cache")?);
     // Zig has no stubs for the libraries that the libc crate names but std does not call, and
     // brings an unwinder of its own.
@@ -186,8 +203,7 @@ fn dynamic_linker(arch: Arch) -> Result<PathBuf> {
     esac
 done
 export ZIG_GLOBAL_CACHE_DIR={cache} ZIG_LOCAL_CACHE_DIR={cache}
-exec {zig} cc -target {}-freebsd.14.0 "$@""#,
-        arch.cpu()
+exec {zig} cc -target {target} "$@""#
     );
     script("cc", &body)
 }

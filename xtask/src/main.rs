@@ -50,7 +50,7 @@ enum Task {
     Test,
     /// Measure each cost beside its peer's
     Bench(bench::Args),
-    /// Make the FreeBSD packages and tarballs
+    /// Make the packages, their repository and the tarballs
     Dist(dist::Args),
     /// Lay out what `make install` installs, and print where
     Stage,

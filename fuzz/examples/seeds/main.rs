@@ -31,7 +31,10 @@ fn main() -> io::Result<()> {
     save("perf_map", PERF_MAPS)?;
     save("klog", logs()?)?;
     save("elf", elf_files()?)?;
-    save("capture_file", capture_file::seeds()?)?;
+    save("log_archive", archives()?)?;
+    let captures = capture_file::seeds()?;
+    save("store", captures.windows(3).map(|it| it.join(&sample_fuzz::NEXT_SEGMENT[..])))?;
+    save("capture_file", captures)?;
     save("records", records::seeds())?;
     save("unwind", unwind::seeds())
 }
@@ -53,6 +56,26 @@ fn logs() -> io::Result<Vec<Vec<u8>>> {
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
     paths.sort();
     paths.iter().map(fs::read).collect()
+}
+
+/// A textdump with savecore's note and two parts of a pstore, in each kind of compression.
+fn archives() -> io::Result<Vec<Vec<u8>>> {
+    let (files, log) = (tempfile::tempdir()?, "KDB: stack backtrace:\n#0 0xffffffff80a0f125 at f+0x65\n");
+    let members = [
+        ("msgbuf.txt", log),
+        ("panic.txt", "page fault"),
+        ("ddb.txt", "db> bt\nTracing pid 1 tid 2 td 0xfffff8\nf() at f+0x1/frame 0xfffffe00\n"),
+        ("info.0", "Dump header from device: /dev/ada0\n  Panic String: page fault\n"),
+        ("dmesg-efi-1", "Panic#1 Part2\n<4>Call Trace:\n"),
+        ("dmesg-efi-2", "Panic#1 Part1\n<4> f+0x1/0x2\n"),
+    ];
+    members.iter().try_for_each(|(name, text)| fs::write(files.path().join(name), text))?;
+    let archive = |option| {
+        let mut tar = Command::new("bsdtar");
+        tar.args(["-cf-", "-b1", option, "-C"]).arg(files.path()).args(members.map(|it| it.0));
+        Ok(tar.output()?.stdout)
+    };
+    ["--format=ustar", "--gzip", "--bzip2", "--xz", "--zstd"].into_iter().map(archive).collect()
 }
 
 /// One small program as a library and as an object, which is what a kernel module is on amd64.

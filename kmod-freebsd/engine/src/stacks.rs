@@ -75,6 +75,17 @@ impl<M: Machine, T: IntoBytes + Immutable> Stacks<'_, '_, M, T> {
         M::Arch::user_registers(&stack, frame, self.registers)
     }
 
+    /// As [`Self::add_kernel`] for a thread that was interrupted in user code.
+    #[inline]
+    pub fn read_registers(
+        &mut self,
+        memory: &impl KernelMemory,
+        trap_frame: u64,
+    ) -> Option<UserContext> {
+        let frame = UserFrame { address: trap_frame, from_syscall_stub: false, saved: Saved::All };
+        M::Arch::user_registers(memory, frame, self.registers)
+    }
+
     /// Adds the user frames if their steps are known, or else the registers and the pages of the
     /// stack that are in memory.
     #[inline]

@@ -12,7 +12,7 @@ use core::sync::atomic::{
     AtomicU64,
     Ordering::{AcqRel, Relaxed},
 };
-use sample_abi::{RecordKind, Running, SectionKind, TimerCounts};
+use sample_abi::{CpuMode, RecordKind, Running, SectionKind, ThreadFlags, TimerCounts};
 use sample_arch::{Arch, Registers, Start};
 
 /// For how many rounds a CPU remembers whom it ran.
@@ -210,8 +210,13 @@ impl<H: Heap> Run<H> {
             thread: &mut sample.thread,
             registers: &mut Registers::new(0),
         };
-        let start = thread.trap_frame().map(Start::Interrupted);
-        if let Some(user) = start.and_then(|at| stacks.add_kernel(view, thread, at)) {
+        let is_in_user_code =
+            thread.mode() == CpuMode::USER && !view.record.flags.contains(ThreadFlags::NO_USER);
+        let user = thread.trap_frame().and_then(|at| match is_in_user_code {
+            true => stacks.read_registers(thread, at),
+            false => stacks.add_kernel(view, thread, Start::Interrupted(at)),
+        });
+        if let Some(user) = user {
             let read_entry = |physical| thread.page_entry(physical);
             let pages_can_vanish = M::Arch::PAGES_CAN_VANISH;
             let memory = UserMemory { machine, view, read_entry, pages_can_vanish };

@@ -288,7 +288,8 @@ impl Builder {
     /// Takes out all that the segment has gained since its last piece.
     pub fn piece(&mut self) -> Piece {
         let mut begun = Vec::from_iter(self.begun.drain().filter_map(|id| self.open.get(&id)));
-        begun.sort_unstable_by_key(|span| span.thread);
+        // In order of time, a span differs least from the one before.
+        begun.sort_unstable_by_key(|span| (span.since_ns, span.thread));
         let profile = &mut self.tables.profile;
         let piece = self.progress.piece(self.segment, profile, &begun);
         self.handed_out += profile.samples.len() + profile.spans.len();

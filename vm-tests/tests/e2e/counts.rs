@@ -27,11 +27,12 @@ fn a_spinning_chain_is_counted_once_in_each_round() {
     // Linux cannot always read the stack of a thread that waits for a CPU, and says so.
     let cut = if cfg!(target_os = "linux") { thread.count(&["[truncated]"]) } else { 0 };
     let in_chain = thread.count(&[&CALLS[..], &["spin"]].concat());
-    assert!(in_chain >= 5 && in_chain + cut == thread.total(), "{}", report.text);
+    assert!(in_chain * 2 >= thread.total() && in_chain + cut == thread.total(), "{}", report.text);
     // A thread that moves between a CPU and the run queue may be seen twice in a round, or not.
-    let told_of_loss = output.stderr.contains("lost") || output.stderr.contains("missed");
-    let fewest = if told_of_loss { 25 } else { 90 };
-    assert!((fewest..=110).contains(&thread.total()), "{}", report.text);
+    let losses = output.stderr.split("lost ").skip(1);
+    let lost: u64 = losses.filter_map(|rest| rest.split(' ').next()?.parse::<u64>().ok()).sum();
+    let is_counted = thread.total() <= 103 && thread.total() + lost >= 97;
+    assert!(is_counted && thread.total() >= 50, "{}{}", output.stderr, report.text);
 
     for frame in thread.frames.iter().filter(|frame| CALLS.contains(&frame.symbol.as_str())) {
         let holds = |(start, end, file): &(u64, u64, String)| {
@@ -75,7 +76,7 @@ fn a_sleeper_among_spinners_keeps_its_count_or_the_shortfall_is_stated() {
 
     let slept = stacks.of_thread(sleeper).total();
     measured(&format!("{slept} of 500 samples; {} rounds missed", report.sweep.missed_rounds));
-    assert!(slept <= 500 && slept + report.lost() >= 500 && slept >= 250, "{stacks}");
+    assert!(slept <= 500 && slept + report.lost() >= 500 && slept >= 450, "{stacks}");
     assert!(slept == 500 || !report.warnings.is_empty(), "a silent shortfall\n{stacks}");
     assert!(report.duration_ns >= 5_000_000_000, "{} ns", report.duration_ns);
 
@@ -137,7 +138,7 @@ fn sampling_does_not_lock_step_with_periodic_work() {
     let mean = counts.iter().sum::<u64>() as f64 / 10.0;
     // While its host keeps a virtual CPU waiting, the CPU clock runs on and the slots are lost.
     let excused = lost.min(due / 4.0);
-    assert!(mean + excused > due * 0.4 && mean < due * 1.6, "{counts:?}, not {due}");
+    assert!(mean + excused > due * 0.7 && mean < due * 1.3, "{counts:?}, not {due}");
     let is_chance = |&count: &u64| (count as f64 - mean).abs() <= 4.5 * mean.sqrt();
     assert!(counts.iter().all(is_chance), "{counts:?}");
 }
@@ -180,6 +181,6 @@ fn sampling_at_the_top_rate_interrupts_no_system_call() {
     program.cue();
     assert_eq!(program.fact("returned"), 0);
     for wait in ["in_poll", "in_nanosleep", "in_event_queue", "in_sigtimedwait"] {
-        stacks.assert_share(10, wait, |stack| stack.has(&[wait]));
+        stacks.assert_share(15, wait, |stack| stack.has(&[wait]));
     }
 }

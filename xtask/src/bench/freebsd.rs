@@ -54,8 +54,7 @@ impl Figures {
 
 pub fn slowdown() -> Result<Vec<Row>> {
     const SHORT: u32 = 2;
-    /// What our start costs varies by some 30 M instructions, with the debug information that the
-    /// samples lead into. Over 40 s that is under 0.1%.
+    /// What our start costs varies with the debug information that the samples lead into.
     const LONG: u32 = 42;
     /// Enough for the runs that read no symbols, and for those that differ widely.
     const MIDDLE: u32 = 12;
@@ -70,29 +69,39 @@ pub fn slowdown() -> Result<Vec<Row>> {
         idle() {{ "$@" sleep $seconds; }}
         measure() {{
             seconds=1; $1 warm
-            seconds={SHORT}; $1 $2 $1-$2.short
+            seconds={SHORT}; for turn in 1 2 3; do $1 $2 $1-$2.short$turn; done
             seconds=$3; $1 $2 $1-$2.long
         }}
         kldload dtraceall
+        warm cat /usr/lib/debug/boot/kernel/* /usr/lib/debug/*bin/* /usr/lib/debug/lib*/*.debug || true
         for tool in idle floor; do measure $tool cost {MIDDLE}; done
         for tool in peer ours; do measure $tool cost {LONG}; measure $tool deep {MIDDLE}; done
         longest
         "#
     ))?;
+    let shorts = |run: &str| -> Result<Vec<f64>> {
+        let costs = (1..=3).map(|turn| figures.get(&format!("{run}.short{turn}.cost")));
+        let mut costs = costs.collect::<Result<Vec<_>>>()?;
+        costs.sort_by(f64::total_cmp);
+        Ok(costs)
+    };
     let each_second = |run: &str, seconds| -> Result<f64> {
-        Ok(figures.growth(run, "cost")? / f64::from(seconds - SHORT))
+        let growth = figures.get(&format!("{run}.long.cost"))? - shorts(run)?[1];
+        Ok(growth / f64::from(seconds - SHORT))
     };
     let idle = each_second("idle-cost", MIDDLE)?;
     let percent = |run, seconds| each_second(run, seconds).map(|cost| (cost - idle) / 1e7);
-    let start = |run| -> Result<f64> {
-        Ok(figures.get(&format!("{run}.short.cost"))? - f64::from(SHORT) * each_second(run, LONG)?)
-    };
+    let start =
+        |run| -> Result<f64> { Ok(shorts(run)?[1] - f64::from(SHORT) * each_second(run, LONG)?) };
+    let error = |run| shorts(run).map(|it| (it[2] - it[0]) / f64::from(LONG - SHORT) / 1e7);
     let work = "Slowdown of a busy program: profile-997, both stacks, the whole system";
     let deep = "The same, with stacks of 50 frames and 16 KiB";
     let rows = [
         Row::new(work, Unit::Percent, percent("ours-cost", LONG)?)
             .beside("DTrace", percent("peer-cost", LONG)?)
             .target(0.5),
+        Row::new("Its error: the spread of three starts", Unit::Percent, error("ours-cost")?)
+            .beside("DTrace", error("peer-cost")?),
         Row::new(deep, Unit::Percent, percent("ours-deep", MIDDLE)?)
             .beside("DTrace", percent("peer-deep", MIDDLE)?)
             .target(0.5),

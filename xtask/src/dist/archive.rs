@@ -1,12 +1,11 @@
-//! The two archive formats.
+//! The archives: tarballs, packages, and the catalogue of a repository.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
-use super::VERSION;
 use crate::arch::{Arch, Release};
 use crate::process::Run;
 use crate::{sets, tools, workspace};
@@ -22,6 +21,7 @@ pub fn package(
     files: &[PathBuf],
     arch: Arch,
     release: Release,
+    version: &str,
     out: &Path,
 ) -> Result<()> {
     let (mut checksums, mut size) = (Map::new(), 0);
@@ -35,7 +35,7 @@ pub fn package(
     }
     let mut manifest = json!({
         "name": "sample",
-        "version": VERSION,
+        "version": version,
         "origin": "sysutils/sample",
         "categories": ["sysutils"],
         "comment": "Show what every thread is doing and what it waits for",
@@ -43,7 +43,7 @@ pub fn package(
         // pkg requires both.
         "maintainer": "unknown",
         "www": "unknown",
-        "abi": format!("FreeBSD:{release}:{}", arch.machine_arch()),
+        "abi": abi(arch, release),
         "annotations": { "FreeBSD_version": release.oldest_version().to_string() },
         "prefix": "/usr/local",
         "flatsize": size,
@@ -58,6 +58,29 @@ pub fn package(
 
     let members = [&["+COMPACT_MANIFEST".into(), "+MANIFEST".into()], files].concat();
     pack(tree, &["-P", "-s", ",^[^+],/~,"], &members, out)
+}
+
+/// What pkg(8) calls the system.
+pub fn abi(arch: Arch, release: Release) -> String {
+    format!("FreeBSD:{release}:{}", arch.machine_arch())
+}
+
+/// Makes `folder` an unsigned repository that holds this one package.
+pub fn repository(package: &Path, folder: &Path) -> Result<()> {
+    let manifest = tools::bsdtar()?.arg("-xOf").arg(package).arg("+COMPACT_MANIFEST").bytes()?;
+    let mut entry: Value = serde_json::from_slice(&manifest)?;
+    let path = format!("All/sample-{}.pkg", entry["version"].as_str().unwrap_or_default());
+    workspace::copy(package, &folder.join(&path))?;
+    entry["sum"] = sets::sha256(package)?.into();
+    entry["pkgsize"] = fs::metadata(package)?.len().into();
+    entry["repopath"] = path.clone().into();
+    entry["path"] = path.into();
+
+    let scratch = workspace::scratch()?;
+    let data = json!({ "groups": [], "expired_packages": [], "packages": [entry] });
+    workspace::write(&scratch.path().join("data"), data.to_string())?;
+    pack(scratch.path(), &[], &["data".into()], &folder.join("data.pkg"))?;
+    workspace::write(&folder.join("meta.conf"), "version = 2;\npacking_format = \"txz\";\n")
 }
 
 fn pack(tree: &Path, flags: &[&str], members: &[PathBuf], out: &Path) -> Result<()> {
@@ -96,7 +119,7 @@ mod tests {
         let tree = tempfile::tempdir().unwrap();
         let out = tree.path().join("out.pkg");
         workspace::write(&tree.path().join("boot/modules/a.ko"), "abc").unwrap();
-        package(tree.path(), &["boot/modules/a.ko".into()], Arch::Arm64, Release::V14, &out)
+        package(tree.path(), &["boot/modules/a.ko".into()], Arch::Arm64, Release::V14, "1", &out)
             .unwrap();
 
         assert_eq!(

@@ -1,13 +1,15 @@
 //! Trying an archive as its user would: on a clean system, with no `kldload`.
 
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
+use object::Object;
 
 use crate::guest::{self, Image, Machine};
 use crate::process::Run;
 use crate::sets::Sets;
-use crate::{kmod, tools};
+use crate::{kmod, tools, workspace};
 
 const IS_LOADED: &str = "kldstat -q -n sample_driver.ko";
 const SAMPLE: &str = "sleep 1000 & sleep 2; sample -n 100 -S";
@@ -47,6 +49,23 @@ pub fn in_guest(sets: &Sets, package: &Path, tarball: &Path) -> Result<()> {
     image.add_loader_setting("sample_driver_load=\"YES\"");
     let report = guest::run_script(&image, Machine::DEFAULT, &format!("{IS_LOADED}; {SAMPLE}"))?;
     check_report(sets, "the tarball, with the module loaded at boot", &report)
+}
+
+/// The program needs no loader, and names the stack of a command.
+pub fn on_linux(tarball: &Path) -> Result<()> {
+    let root = workspace::scratch()?;
+    tools::bsdtar()?.arg("-xf").arg(tarball).arg("-C").arg(root.path()).run()?;
+    let sample = root.path().join("usr/local/bin/sample");
+    let is_static =
+        object::File::parse(&*workspace::read(&sample)?)?.section_by_name(".interp").is_none();
+    ensure!(is_static, "{} is linked dynamically", tarball.display());
+    let report = Command::new(sample).args(["-S", "--", "sleep", "1"]).text()?;
+    ensure!(
+        report.contains("(sleep, pathname ") && report.contains("nanosleep + "),
+        "no sleep in:\n{report}"
+    );
+    println!("the tarball for Linux ... ok");
+    Ok(())
 }
 
 fn check_report(sets: &Sets, what: &str, report: &str) -> Result<()> {

@@ -70,15 +70,6 @@ impl Piece {
         let floor = |ns: u64| ns.wrapping_sub(ns.cast_signed().rem_euclid(grain).cast_unsigned());
         let rough = |ns: u64| ns & u64::MAX << ns.checked_ilog2().unwrap_or(0).saturating_sub(2);
         let mut piece = self.clone();
-        // In order of time, a span differs least from the one before. The open ones stay last.
-        let spans = Vec::from_iter(self.tables.rows(&SPANS));
-        let mut order = Vec::from_iter(spans.iter().enumerate().map(|(index, span)| {
-            let &[_, _, _, first, rounds, since, ..] = span;
-            let (open, since) = (u128::from(rounds == 0), since ^ 1 << 63);
-            (open << 127 | u128::from(first) << 64 | u128::from(since), index)
-        }));
-        order.sort_unstable_by_key(|&(key, _)| key);
-        piece.tables.put(&SPANS, order.into_iter().map(|(_, index)| spans[index]));
         piece.tables.change(&SAMPLES, "time", floor);
         piece.tables.change(&SAMPLES, "lateness", rough);
         piece.tables.change(&SPANS, "since", floor);

@@ -15,14 +15,16 @@ use std::{
 };
 use tempfile::TempDir;
 
-type Start = fn(&Path) -> Box<dyn Driver>;
+type Start = fn(&Path) -> Result<Box<dyn Driver>, String>;
 
 /// The variable that names each browser, its names on the `PATH`, and how to start it.
 const BROWSERS: [(&str, &[&str], Start); 2] = [
     ("SAMPLE_CHROMIUM", &["chromium", "chrome", "google-chrome", "chromium-browser"], |program| {
-        Box::new(Chromium::start(program))
+        Ok(Box::new(Chromium::start(program)?))
     }),
-    ("SAMPLE_FIREFOX", &["firefox", "firefox-esr"], |program| Box::new(Firefox::start(program))),
+    ("SAMPLE_FIREFOX", &["firefox", "firefox-esr"], |program| {
+        Ok(Box::new(Firefox::start(program)))
+    }),
 ];
 
 pub struct Browser {
@@ -41,15 +43,17 @@ pub fn with_page(name: &str, content: &str, test: impl Fn(&mut Browser)) {
     let path = folder.path().join(name);
     fs::write(&path, content).unwrap();
     for (variable, names, start) in BROWSERS {
-        let Some(program) = find(variable, names) else {
-            let need = format!("{} on the PATH, or {variable}", names[0]);
-            assert!(env::var_os("SAMPLE_NO_SKIP").is_none(), "this job needs {need}");
-            announce("SKIPPED", &format!("needs {need}"));
-            continue;
-        };
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        println!("in {}", program.display());
-        let mut browser = Browser { driver: start(&program) };
+        let program = find(variable, names).inspect(|it| println!("in {}", it.display()));
+        let program = program.ok_or_else(|| format!("{} on the PATH, or {variable}", names[0]));
+        let mut browser = match program.and_then(|program| start(&program)) {
+            Ok(driver) => Browser { driver },
+            Err(need) => {
+                assert!(env::var_os("SAMPLE_NO_SKIP").is_none(), "this job needs {need}");
+                announce("SKIPPED", &format!("needs {need}"));
+                continue;
+            }
+        };
         browser.open(&format!("file://{}", path.display()));
         test(&mut browser);
         browser.settle();

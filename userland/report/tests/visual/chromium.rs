@@ -8,7 +8,7 @@ use std::{
     os::unix::fs::MetadataExt,
     path::Path,
     process::{Child, Command, Stdio},
-    sync::mpsc,
+    sync::{OnceLock, mpsc},
     thread,
     time::Duration,
 };
@@ -23,10 +23,25 @@ pub struct Chromium {
     faults: Vec<Value>,
 }
 
+fn lacks_sandbox(program: &Path, folder: &Path) -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| {
+        let mut trial = Command::new(program);
+        trial.args(["--headless", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]);
+        trial.arg(format!("--user-data-dir={}", folder.join("trial").display())).arg("about:blank");
+        String::from_utf8_lossy(&trial.output().unwrap().stderr).contains("No usable sandbox")
+    })
+}
+
 impl Chromium {
-    pub fn start(program: &Path) -> Self {
+    /// An error says what is needed.
+    pub fn start(program: &Path) -> Result<Self, String> {
         let folder = TempDir::new().unwrap();
         let is_root = folder.path().metadata().unwrap().uid() == 0;
+        if !is_root && lacks_sandbox(program, folder.path()) {
+            let cure = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0";
+            return Err(format!("a sandbox that the browser can use; on Ubuntu, run `{cure}`"));
+        }
         // The protocol's ends are descriptors 3 and 4.
         let mut process = Command::new("sh")
             .args(["-c", r#"exec "$@" 3<&0 4>&1 </dev/null >&2"#, "sh"])
@@ -60,7 +75,7 @@ impl Chromium {
             json!({"width": SIZE[0], "height": SIZE[1], "deviceScaleFactor": 1, "mobile": false});
         browser.call("Emulation.setDeviceMetricsOverride", size);
         browser.call("Performance.enable", json!({"timeDomain": "threadTicks"}));
-        browser
+        Ok(browser)
     }
 
     fn call(&mut self, method: &str, params: Value) -> Value {

@@ -8,6 +8,7 @@ mod kernel_locks;
 mod kernel_stacks;
 mod life_cycle;
 mod linuxulator;
+mod manual;
 mod raw;
 mod steps;
 mod storage;

@@ -148,9 +148,12 @@ fn a_recorder_lets_a_pool_be_exported_soon_after_its_last_program() {
     program.spin_for_ms(2000);
     let pid = program.id();
     drop(program);
-    wait_until("the pool can be exported", || {
+    let is_exported = |_: &u32| {
+        std::thread::sleep(Duration::from_secs(1));
         case.run("zpool", &["export", "tank"]).status.success()
-    });
+    };
+    let tries = (1..=15).find(is_exported).expect("the pool stays busy");
+    measured(&format!("exported at try {tries}, with one each second"));
     assert!(!run.has_exited());
     run.signal(libc::SIGINT);
     let recording = Recording { path: case.path("run"), output: run.finish() };
