@@ -10,7 +10,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let location = image.lookup(address, Detail::Lines);
         assert!(location.function.is_none_or(|function| function.start <= address));
         assert!(image.function_range(address).is_none_or(|range| range.contains(&address)));
-        image.offset_of_address(address).and_then(|offset| image.layout().address_of_offset(offset));
+        image
+            .offset_of_address(address)
+            .and_then(|offset| image.layout().address_of_offset(offset));
         image.code(address, 0..u64::MAX);
         image.go_frame(address);
     }

@@ -20,7 +20,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut out = Vec::new();
     let mut writer = Writer::new(&mut out, Format::Text);
     let mut visit = |found: LogFile<'_>| match found {
-        LogFile::Log(_, traces) => traces.map_while(Result::ok).try_for_each(|it| writer.write(&it)),
+        LogFile::Log(_, traces) => {
+            traces.map_while(Result::ok).try_for_each(|it| writer.write(&it))
+        }
         LogFile::Info(..) | LogFile::Unreadable(..) => Ok(()),
     };
     let mut finder = LogFinder::new(&mut visit);

@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let parts = std::iter::from_fn(|| {
         let end = rest.windows(8).position(|it| it == sample_fuzz::NEXT_SEGMENT);
         let part = rest.split_off(..end.unwrap_or(rest.len())).filter(|it| !it.is_empty());
-        rest.split_off(..8);
+        rest = rest.get(8..).unwrap_or_default();
         part
     });
     for (number, part) in (1..).zip(parts.take(4)) {

@@ -52,7 +52,9 @@ fn record(resource: Resource, variant: usize) -> io::Result<Vec<u8>> {
             probe: 0,
             cpu: 0,
             mode,
-            lateness_ns: Some(9), spin: None });
+            lateness_ns: Some(9),
+            spin: None,
+        });
         let mut wait = Wait::new(WaitState::ALL[1 + variant % 2], "lock");
         let owners = vec![Owner { pid: 7, tid: Some(owner), name: "app".into() }];
         wait.blocker = Some(Blocker { resource, address: tid.into(), owners });

@@ -60,7 +60,8 @@ fn logs() -> io::Result<Vec<Vec<u8>>> {
 
 /// A textdump with savecore's note and two parts of a pstore, in each kind of compression.
 fn archives() -> io::Result<Vec<Vec<u8>>> {
-    let (files, log) = (tempfile::tempdir()?, "KDB: stack backtrace:\n#0 0xffffffff80a0f125 at f+0x65\n");
+    let (files, log) =
+        (tempfile::tempdir()?, "KDB: stack backtrace:\n#0 0xffffffff80a0f125 at f+0x65\n");
     let members = [
         ("msgbuf.txt", log),
         ("panic.txt", "page fault"),

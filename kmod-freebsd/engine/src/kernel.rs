@@ -211,7 +211,7 @@ pub trait Kernel: Machine {
     where
         Self: 'a;
     /// What lets a large map be described in a short time.
-    type Survey: Default;
+    type MapSurvey: Default;
     /// The stack of a thread that is kept from running.
     type Stack: KernelMemory;
 
@@ -246,14 +246,14 @@ pub trait Kernel: Machine {
         walk: impl FnOnce(&ParkedView, &Self::Stack),
     ) -> Option<(ParkedView, ThreadMark)>;
     /// Looks over a process's map, if that is large, in short holds of its lock.
-    fn survey(&self, process: Self::Process, pid: u32, survey: &mut Self::Survey);
+    fn survey(&self, process: Self::Process, pid: u32, survey: &mut Self::MapSurvey);
     /// Calls `describe` for process `pid`, with its executable mappings if they can be read.
     /// The caller has the run's tracker, which keeps the process from dropping its program.
     fn with_process<R>(
         &self,
         process: Self::Process,
         pid: u32,
-        survey: &Self::Survey,
+        survey: &Self::MapSurvey,
         describe: impl FnOnce(&ProcessView<Self::File>, Option<&mut dyn Mappings<Self::File>>) -> R,
     ) -> Option<R>;
     /// One of a process's open files. `None` if a lock is busy.

@@ -3,7 +3,7 @@
 use crate::{
     Machine, Run, ThreadView,
     file_pages::{FilePages, MAX_FILE_PAGES},
-    steps::{Frame, Miss},
+    steps::{Foothold, Miss},
     user_memory::{Turning, UserMemory, next_page},
     writer::{Writer, put, put_at, section_room},
 };
@@ -128,7 +128,7 @@ impl<M: Machine, T: IntoBytes + Immutable> Stacks<'_, '_, M, T> {
         (isa == 0 && registers.pc < memory.view.user_end).then_some(())?;
         let address = registers.pc | AT_PC | if in_syscall { IN_SYSCALL } else { 0 };
         let link = link.map_or(Some(0), |link| registers.get(link))?;
-        let innermost = Frame { address, sp, fp: registers.get(fp)?, link, end };
+        let innermost = Foothold { address, sp, fp: registers.get(fp)?, link, end };
         let (mut pages, mut walked) = (Turning::new(memory), Err(Miss::Astray));
         record.section(SectionKind::USER_FRAMES, |out| {
             walked = run.steps.walk::<M::Arch>(layout, innermost, &mut pages, out);

@@ -13,14 +13,14 @@ const BUCKET_BITS: u32 = 13;
 /// Deeper stacks are copied.
 const MAX_FRAMES: usize = 1024;
 
-/// The check is the key's hash xor the rule, so an entry that is half written matches nothing.
+/// The check is the key's hash xor the rule, so one that is half written matches nothing.
 #[derive(Default)]
-struct Entry {
+struct Lesson {
     check: AtomicU64,
     rule: AtomicU64,
 }
 
-impl Entry {
+impl Lesson {
     #[inline(always)]
     fn rule_for(&self, hash: u64) -> Option<u64> {
         let rule = self.rule.load(Relaxed);
@@ -34,11 +34,11 @@ impl Entry {
 }
 
 /// Each bucket has its newest step first.
-pub(crate) struct KnownSteps<H: Heap>(Buffer<[Entry; 2], H>);
+pub(crate) struct KnownSteps<H: Heap>(Buffer<[Lesson; 2], H>);
 
 /// Where a walk is.
 #[derive(Clone, Copy)]
-pub(crate) struct Frame {
+pub(crate) struct Foothold {
     /// The pc with its marks, or a return address.
     pub address: u64,
     pub sp: u64,
@@ -74,7 +74,7 @@ fn bucket_of(hash: u64) -> usize {
 }
 
 #[inline(always)]
-fn find(buckets: &[[Entry; 2]; 1 << BUCKET_BITS], hash: u64) -> Option<StepRule> {
+fn find(buckets: &[[Lesson; 2]; 1 << BUCKET_BITS], hash: u64) -> Option<StepRule> {
     let [newer, older] = buckets.get(bucket_of(hash))?;
     newer.rule_for(hash).or_else(|| older.rule_for(hash)).map(|rule| transmute!(rule))
 }
@@ -98,7 +98,7 @@ impl<H: Heap> KnownSteps<H> {
     pub fn walk<A: Arch>(
         &self,
         layout: u32,
-        mut frame: Frame,
+        mut frame: Foothold,
         pages: &mut impl Pages,
         out: &mut [u8],
     ) -> Result<usize, Miss> {
@@ -133,7 +133,7 @@ impl<H: Heap> KnownSteps<H> {
     }
 }
 
-impl Frame {
+impl Foothold {
     /// Gives whether it has a caller, and then moves there.
     #[inline(always)]
     fn step<A: Arch>(

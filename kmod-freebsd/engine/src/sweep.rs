@@ -35,7 +35,7 @@ pub(crate) struct Pass {
 
 /// What a pass found of a process.
 #[derive(Clone, Copy)]
-enum Found {
+enum News {
     Mark(ProcessMark),
     /// None of its threads has run since its mark was read.
     Quiet,
@@ -50,8 +50,8 @@ pub(crate) struct Sweep<K: Kernel> {
     /// How many of those the last pass filled.
     listed: usize,
     /// The processes that the tracker is to be told of next.
-    batch: Buffer<Option<(K::Process, u32, Found)>, K::Heap>,
-    survey: K::Survey,
+    batch: Buffer<Option<(K::Process, u32, News)>, K::Heap>,
+    survey: K::MapSurvey,
     pub ledger: Ledger,
     pub pace: Pace,
     pass: u32,
@@ -67,7 +67,7 @@ impl<K: Kernel> Sweep<K> {
             listings: Buffer::new(0, |_| None)?,
             listed: 0,
             batch: Buffer::new(PROCESSES_IN_A_HOLD, |_| Some(None))?,
-            survey: K::Survey::default(),
+            survey: K::MapSurvey::default(),
             ledger: Ledger::default(),
             pace: Pace::default(),
             pass: 0,
@@ -122,13 +122,13 @@ impl<K: Kernel> Sweep<K> {
                 for (process, pid, found) in self.batch.iter().take(len).flatten() {
                     pass.has_target |= !run.filter.is_followed(*pid);
                     match found {
-                        Found::Mark(mark) => tracker.saw(*pid, *process, mark, now),
-                        Found::Quiet => tracker.saw_quiet(*pid, now),
+                        News::Mark(mark) => tracker.saw(*pid, *process, mark, now),
+                        News::Quiet => tracker.saw_quiet(*pid, now),
                         // Known threads can be looked at without their process's lock.
-                        Found::Busy(threads) if !tracker.saw_busy(*pid) && with_threads => {
+                        News::Busy(threads) if !tracker.saw_busy(*pid) && with_threads => {
                             self.ledger.dropped += u64::from(*threads);
                         }
-                        Found::Busy(_) => {}
+                        News::Busy(_) => {}
                     }
                 }
             });
@@ -170,7 +170,7 @@ impl<K: Kernel> Sweep<K> {
         if !is_quiet {
             // Its map can have changed between the last look at it and the start of a wait.
             let is_there = self.list_process(kernel, (process, pid), own_tid, place);
-            if is_there && matches!(self.batch.get(place), Some(Some((_, _, Found::Mark(_))))) {
+            if is_there && matches!(self.batch.get(place), Some(Some((_, _, News::Mark(_))))) {
                 let parked = all_parked(kernel, &mut self.threads, process).into_iter().flatten();
                 parked.for_each(|entry| entry.value.is_quiet = true);
             }
@@ -179,7 +179,7 @@ impl<K: Kernel> Sweep<K> {
         if let Some((first, place)) = parked.first_mut().zip(self.batch.get_mut(place)) {
             (first.seen, first.seen_after) = (self.pass, count as u32 - 1);
             self.seen = self.seen.map(|seen| seen + count);
-            *place = Some((process, pid, Found::Quiet));
+            *place = Some((process, pid, News::Quiet));
         }
         true
     }
@@ -204,13 +204,13 @@ impl<K: Kernel> Sweep<K> {
                 let found = match listed {
                     Listed::Locked { mark, threads } => {
                         from = own_tid.and_then(|own| self.list_threads(process, threads, own));
-                        Found::Mark(*mark)
+                        News::Mark(*mark)
                     }
-                    Listed::Busy { threads } => Found::Busy(threads),
+                    Listed::Busy { threads } => News::Busy(threads),
                 };
                 if let Some(place) = self.batch.get_mut(place) {
                     (is_there, is_busy, *place) =
-                        (true, matches!(found, Found::Busy(_)), Some((process, pid, found)));
+                        (true, matches!(found, News::Busy(_)), Some((process, pid, found)));
                 }
             });
             if resumes && is_busy && attempts < LIST_ATTEMPTS {

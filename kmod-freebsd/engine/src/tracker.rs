@@ -100,7 +100,7 @@ impl<K: Kernel> Tracker<K> {
         kernel: &K,
         run: &Run<K::Heap>,
         (process, pid): (K::Process, u32),
-        survey: &K::Survey,
+        survey: &K::MapSurvey,
         event: ProcessEvent,
     ) {
         if run.is_finished() {
@@ -198,7 +198,7 @@ impl<K: Kernel> Tracker<K> {
         kernel: &K,
         run: &Run<K::Heap>,
         index: usize,
-        survey: &K::Survey,
+        survey: &K::MapSurvey,
         event: ProcessEvent,
     ) -> Option<()> {
         let Self { processes, files, programs, layouts, .. } = self;

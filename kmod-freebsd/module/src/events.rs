@@ -50,7 +50,7 @@ extern "C" fn sample_leaving(process: Proc, pid: u32, exec: bool) {
     let event = if exec { ProcessEvent::EXEC } else { ProcessEvent::EXIT };
     runs::each(|session @ Session { kernel, run, tracker, .. }| {
         if run.samples(pid) {
-            let mut survey = ffi::Survey::default();
+            let mut survey = ffi::MapSurvey::default();
             kernel.survey(process, pid, &mut survey);
             tracker.with(|tracker| tracker.leaving(kernel, run, (process, pid), &survey, event));
             // The sweep, which would do this, may be resting.

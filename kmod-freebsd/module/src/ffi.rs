@@ -81,8 +81,8 @@ unsafe extern "C" {
         view: *mut ProcessView<Vnode>,
         cursor: &mut MapCursor,
     ) -> bool;
-    pub safe fn sk_survey_map(process: Proc, pid: u32, survey: &mut Survey);
-    pub fn sk_use_survey(cursor: &mut MapCursor, mark: &ProcessMark, survey: *const Survey);
+    pub safe fn sk_survey_map(process: Proc, pid: u32, survey: &mut MapSurvey);
+    pub fn sk_use_survey(cursor: &mut MapCursor, mark: &ProcessMark, survey: *const MapSurvey);
     pub fn sk_next_mapping(cursor: &mut MapCursor, mapping: &mut Mapping) -> i32;
     pub fn sk_close_map(cursor: &mut MapCursor);
 

@@ -77,7 +77,7 @@ impl Kernel for FreeBsd {
     type Thread = Thread;
     type File = Vnode;
     type Threads<'a> = Threads;
-    type Survey = ffi::Survey;
+    type MapSurvey = ffi::MapSurvey;
     type Stack = Stack;
 
     fn tick_ns(&self) -> u64 {
@@ -165,7 +165,7 @@ impl Kernel for FreeBsd {
         mark.filter(|_| parked).map(|mark| (unsafe { view.assume_init() }, mark))
     }
 
-    fn survey(&self, process: Proc, pid: u32, survey: &mut ffi::Survey) {
+    fn survey(&self, process: Proc, pid: u32, survey: &mut ffi::MapSurvey) {
         ffi::sk_survey_map(process, pid, survey);
     }
 
@@ -173,7 +173,7 @@ impl Kernel for FreeBsd {
         &self,
         process: Proc,
         pid: u32,
-        survey: &ffi::Survey,
+        survey: &ffi::MapSurvey,
         describe: impl FnOnce(&ProcessView<Vnode>, Option<&mut dyn Mappings<Vnode>>) -> R,
     ) -> Option<R> {
         let mut view = MaybeUninit::<ProcessView<Vnode>>::zeroed();

@@ -89,14 +89,14 @@ pub struct MapCursor {
     pub trampoline: Span,
     pub vdso: Span,
     pub locked_at: u64,
-    /// The stretches of a [`Survey`] that are still ahead.
+    /// The stretches of a [`MapSurvey`] that are still ahead.
     pub stretches: Span,
 }
 
 /// The long stretches of a map that have no code. Only the shim makes sense of it.
 #[derive(Default)]
 #[repr(C)]
-pub struct Survey {
+pub struct MapSurvey {
     pub mark: ProcessMark,
     pub unlocked_at: i64,
     pub count: u64,

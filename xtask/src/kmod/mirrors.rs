@@ -15,7 +15,7 @@ use sample_arch::{KernelLayout, PageTables, Span};
 use sample_engine::{
     Limits, Listing, Offsets, OpenFile, ParkedView, ProcessMark, ProcessView, ThreadView,
 };
-use shared::{Fired, Interrupted, Lock, LockedProcess, MapCursor, ReadLock, Survey, ThreadFields};
+use shared::{Fired, Interrupted, Lock, LockedProcess, MapCursor, ReadLock, MapSurvey, ThreadFields};
 
 type ListedProc = Listing<shared::Proc>;
 type OpenVnode = OpenFile<shared::Vnode>;
@@ -65,7 +65,7 @@ fn structures() -> Vec<(&'static str, usize, Vec<Member>)> {
         sk_listing = ListedProc { process pid }
         sk_locked_process = LockedProcess { first_thread mark locked_at }
         sk_map_cursor = MapCursor { map entry file trampoline vdso locked_at stretches }
-        sk_survey = Survey { mark unlocked_at count stretches }
+        sk_survey = MapSurvey { mark unlocked_at count stretches }
         sk_mapping = Mapping { start end offset file object kind }
         sk_file_name = NameFile { file run flags device inode size modified_ns path }
         sk_thread_fields = ThreadFields { next tid generation inhibitors state }

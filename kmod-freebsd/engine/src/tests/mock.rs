@@ -167,7 +167,7 @@ impl Kernel for Mock {
     type Thread = usize;
     type File = u64;
     type Threads<'a> = Threads<'a>;
-    type Survey = ();
+    type MapSurvey = ();
     type Stack = Seen;
 
     fn tick_ns(&self) -> u64 {

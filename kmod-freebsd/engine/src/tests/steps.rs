@@ -1,7 +1,7 @@
 //! Walks of made-up user stacks by taught steps.
 
 use super::{mock::Mock, seeded};
-use crate::steps::{Frame, KnownSteps, Miss, Pages};
+use crate::steps::{Foothold, KnownSteps, Miss, Pages};
 use proptest::prelude::*;
 use sample_abi::{AT_PC, Step, StepBase, StepKey, StepRule};
 use sample_arch_amd64::Amd64;
@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 const SP: u64 = 0x7fe0;
 const END: u64 = 0x9000;
 const LEAF: u64 = 0x100 | AT_PC;
-const START: Frame = Frame { address: LEAF, sp: SP, fp: 0x8040, link: 0x200, end: END };
+const START: Foothold = Foothold { address: LEAF, sp: SP, fp: 0x8040, link: 0x200, end: END };
 const ROOT: StepRule = rule(StepBase::ROOT, [0; 3]);
 
 /// Two pages, in which all other words are zero.
@@ -38,7 +38,7 @@ fn taught(layout: u32, rules: &[(u64, StepRule)]) -> KnownSteps<Mock> {
     steps
 }
 
-fn walk(steps: &KnownSteps<Mock>, at: Frame, words: &[(u64, u64)]) -> Result<Vec<u64>, Miss> {
+fn walk(steps: &KnownSteps<Mock>, at: Foothold, words: &[(u64, u64)]) -> Result<Vec<u64>, Miss> {
     let (words, mut out) = (BTreeMap::from_iter(words.iter().copied()), [0; 512]);
     let bytes = steps.walk::<Amd64>(1, at, &mut Stack(&words), &mut out)?;
     Ok(out[..bytes].as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
@@ -55,7 +55,7 @@ fn a_walk_crosses_pages_by_both_pointers_and_names_the_step_that_it_lacks() {
     assert_eq!(walk(&taught(1, &rules), START, &words), Ok(vec![LEAF, 0x300, 0x400]));
     assert_eq!(walk(&taught(1, &rules[..2]), START, &words), Err(Miss::Step(0x400)));
     assert_eq!(walk(&taught(2, &rules), START, &words), Err(Miss::Step(LEAF)));
-    let short = Frame { end: 0x8108, ..START };
+    let short = Foothold { end: 0x8108, ..START };
     assert_eq!(walk(&taught(1, &rules), short, &words), Err(Miss::Astray));
 }
 
