@@ -144,7 +144,10 @@ impl Recording {
     /// whose number depends on the machine's load. To count samples, use [`Self::json`].
     #[track_caller]
     pub fn stacks(&self) -> Stacks {
-        self.json().stacks().only(|stack| !stack.was_outrun())
+        let all = self.json().stacks();
+        let read = all.only(|stack| !stack.was_outrun());
+        assert!(4 * read.total() >= all.total(), "no load explains so many lost stacks\n{all}");
+        read
     }
 }
 

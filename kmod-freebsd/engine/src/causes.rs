@@ -19,7 +19,7 @@ const LINUX_P_PID: u64 = 1;
 
 /// What a wait is about, beyond its record's fixed part.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Subject {
+pub(crate) struct WaitDetail {
     /// The addresses of two names.
     pub mount: Option<u64>,
     pub device: Option<u64>,
@@ -27,7 +27,7 @@ pub(crate) struct Subject {
 }
 
 /// Completes `parked.wait`.
-pub(crate) fn classify(kernel: &impl Kernel, parked: &mut ParkedView) -> Subject {
+pub(crate) fn classify(kernel: &impl Kernel, parked: &mut ParkedView) -> WaitDetail {
     match parked.wait.resource {
         Resource::LOCKMGR => locked_by_lockmgr(kernel, parked).unwrap_or_default(),
         Resource::NONE if parked.wait.channel != 0 => {
@@ -38,11 +38,11 @@ pub(crate) fn classify(kernel: &impl Kernel, parked: &mut ParkedView) -> Subject
             between_programs(kernel, parked);
             nfs(kernel, parked).or_else(|| file_lock(kernel, parked)).unwrap_or_default()
         }
-        _ => Subject::default(),
+        _ => WaitDetail::default(),
     }
 }
 
-fn locked_by_lockmgr(kernel: &impl Kernel, parked: &ParkedView) -> Option<Subject> {
+fn locked_by_lockmgr(kernel: &impl Kernel, parked: &ParkedView) -> Option<WaitDetail> {
     if parked.vnode != 0 {
         return of_vnode(kernel, parked.vnode);
     }
@@ -52,9 +52,9 @@ fn locked_by_lockmgr(kernel: &impl Kernel, parked: &ParkedView) -> Option<Subjec
 }
 
 /// `Some` for a wait for I/O, with its subject if that can be told.
-fn io(kernel: &impl Kernel, parked: &ParkedView) -> Option<Option<Subject>> {
+fn io(kernel: &impl Kernel, parked: &ParkedView) -> Option<Option<WaitDetail>> {
     let (at, channel) = (kernel.offsets(), parked.wait.channel);
-    let on_device = |name| Subject { device: Some(name), ..Subject::default() };
+    let on_device = |name| WaitDetail { device: Some(name), ..WaitDetail::default() };
     Some(match until_nul(&parked.wait.message) {
         b"biord" | b"biowr" | b"rawrd" | b"vnread" | b"vnsrd" => of_buffer(kernel, channel),
         b"getbuf" | b"bwrbg" => of_buffer(kernel, channel.wrapping_sub(at.b_xflags)),
@@ -73,19 +73,19 @@ fn io(kernel: &impl Kernel, parked: &ParkedView) -> Option<Option<Subject>> {
     })
 }
 
-fn of_buffer(kernel: &impl Kernel, buffer: u64) -> Option<Subject> {
+fn of_buffer(kernel: &impl Kernel, buffer: u64) -> Option<WaitDetail> {
     let at = kernel.offsets();
     of_vnode(kernel, pointer(kernel, buffer, at.b_bufobj)?.wrapping_sub(at.v_bufobj))
 }
 
 /// A file system keeps its own blocks in the buffers of its device's vnode.
-fn of_vnode(kernel: &impl Kernel, vnode: u64) -> Option<Subject> {
+fn of_vnode(kernel: &impl Kernel, vnode: u64) -> Option<WaitDetail> {
     let at = kernel.offsets();
     let is_device = member::<u8>(kernel, vnode, at.v_type)? == VCHR;
     let device = is_device.then(|| pointer(kernel, vnode, at.v_rdev)).flatten();
     let mounted_from_it = device.and_then(|device| pointer(kernel, device, at.si_mountpt));
     let mount = mounted_from_it.or_else(|| pointer(kernel, vnode, at.v_mount));
-    Some(Subject {
+    Some(WaitDetail {
         mount: mount.map(|mount| mount.wrapping_add(at.f_mntonname)),
         device: device.map(|device| device.wrapping_add(at.si_name)),
         file_lock: None,
@@ -150,7 +150,7 @@ fn between_programs(kernel: &impl Kernel, parked: &mut ParkedView) {
     }
 }
 
-fn file_lock(kernel: &impl Kernel, parked: &mut ParkedView) -> Option<Subject> {
+fn file_lock(kernel: &impl Kernel, parked: &mut ParkedView) -> Option<WaitDetail> {
     let wait = &mut parked.wait;
     (until_nul(&wait.message) == b"lockf").then_some(())?;
     (wait.resource, wait.lock) = (Resource::FILE_LOCK, wait.channel);
@@ -158,14 +158,14 @@ fn file_lock(kernel: &impl Kernel, parked: &mut ParkedView) -> Option<Subject> {
     let [first, ..] = parked.arguments;
     let descriptor = if is_lock_call(&wait.syscall) { first as u32 } else { u32::MAX };
     wait.detail = [descriptor.into(), lock.first, lock.last];
-    Some(Subject { file_lock: Some(lock), ..of_vnode(kernel, lock.vnode)? })
+    Some(WaitDetail { file_lock: Some(lock), ..of_vnode(kernel, lock.vnode)? })
 }
 
 fn is_lock_call(call: &[u8]) -> bool {
     [&b"fcntl"[..], b"fcntl64", b"flock"].iter().any(|name| until_nul(call).ends_with(name))
 }
 
-fn nfs(kernel: &impl Kernel, parked: &mut ParkedView) -> Option<Subject> {
+fn nfs(kernel: &impl Kernel, parked: &mut ParkedView) -> Option<WaitDetail> {
     // Other clients of the kernel's RPC, and connect(2), sleep with these messages too.
     let is_shared = match until_nul(&parked.wait.message) {
         b"nfsreq" | b"nfstry" => false,
@@ -183,9 +183,9 @@ fn nfs(kernel: &impl Kernel, parked: &mut ParkedView) -> Option<Subject> {
     let NfsRequest { client, mount, stamp, has_complained } = request?;
     let since = i64::from(((kernel.now() / NANOSECONDS) as i32).wrapping_sub(stamp));
     parked.wait.detail = [client, since.max(0) as u64, has_complained.into()];
-    Some(Subject {
+    Some(WaitDetail {
         mount: Some(mount.wrapping_add(kernel.offsets().f_mntonname)),
-        ..Subject::default()
+        ..WaitDetail::default()
     })
 }
 

@@ -11,14 +11,14 @@ use sample_abi::Thread;
 const PLACES: usize = 4096;
 const NOBODY: u64 = u64::MAX;
 
-struct Place {
+struct DescribedMap {
     /// A pid above a version of its map.
     map: AtomicU64,
     layout: AtomicU32,
 }
 
 /// Only whoever has the run's tracker writes to it.
-pub(crate) struct Described<H: Heap>(Buffer<Place, H>);
+pub(crate) struct Described<H: Heap>(Buffer<DescribedMap, H>);
 
 const fn map_of(pid: u32, version: u32) -> u64 {
     (pid as u64) << 32 | version as u64
@@ -26,7 +26,8 @@ const fn map_of(pid: u32, version: u32) -> u64 {
 
 impl<H: Heap> Described<H> {
     pub fn new() -> Option<Self> {
-        Buffer::new(PLACES, |_| Some(Place { map: NOBODY.into(), layout: 0.into() })).map(Self)
+        Buffer::new(PLACES, |_| Some(DescribedMap { map: NOBODY.into(), layout: 0.into() }))
+            .map(Self)
     }
 
     /// `layout` is the number of the executable mappings that this version has.

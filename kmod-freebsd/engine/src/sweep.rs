@@ -43,6 +43,9 @@ enum News {
     Busy(u32),
 }
 
+/// A process, its pid, and what was found of it.
+type Tidings<P> = (P, u32, News);
+
 pub(crate) struct Sweep<K: Kernel> {
     threads: Table<Watched<K>, K::Heap>,
     /// A copy of the kernel's list, so that its lock is held only for the copying.
@@ -50,7 +53,7 @@ pub(crate) struct Sweep<K: Kernel> {
     /// How many of those the last pass filled.
     listed: usize,
     /// The processes that the tracker is to be told of next.
-    batch: Buffer<Option<(K::Process, u32, News)>, K::Heap>,
+    batch: Buffer<Option<Tidings<K::Process>>, K::Heap>,
     survey: K::MapSurvey,
     pub ledger: Ledger,
     pub pace: Pace,

@@ -2,7 +2,7 @@
 
 use crate::{
     Host, Kernel, ParkedView, Run, ThreadMark,
-    causes::{Subject, classify, of_open_file},
+    causes::{WaitDetail, classify, of_open_file},
     descriptors::Descriptors,
     file_locks::{MAX_HOLDERS, Sharers},
     peek::copy_text,
@@ -305,7 +305,7 @@ impl<K: Kernel, H: Host<K>> Round<'_, K, H> {
 fn find_owner<K: Kernel>(
     kernel: &K,
     parked: &mut ParkedView,
-    subject: &Subject,
+    subject: &WaitDetail,
     found: impl FnMut(LockHolder),
 ) -> Option<u32> {
     match parked.wait.resource {

@@ -77,7 +77,7 @@ pub(crate) struct Demand {
 }
 
 /// What a suspect did during a demand.
-struct Sighting {
+struct Testimony {
     part: Part,
     effort: Effort,
     /// For a wait, its part within the demand.
@@ -222,7 +222,7 @@ impl<'a, 'p> Tracer<'a, 'p> {
             self.work += 1 + sightings.len() - before;
         }
         // A fellow waiter is no cause. It got the lock later, or has lost it since it was read.
-        let is_fellow = |seen: &mut Sighting| {
+        let is_fellow = |seen: &mut Testimony| {
             let Some(span) = seen.span else { return false };
             let wait = &history.selection.profile.waits[span.wait];
             let is_queued =
@@ -251,7 +251,7 @@ impl<'a, 'p> Tracer<'a, 'p> {
             // Keeping a crowd's waits for each demand would take their product in memory.
             let threads = tier.chunk_by(|a, b| a.part.thread == b.part.thread).count();
             let is_followed = tier[0].effort == Effort::AtWork || threads <= CROWD;
-            for Sighting { part, span, .. } in tier {
+            for Testimony { part, span, .. } in tier {
                 let key = (relation, part.thread, part.stack, part.activity);
                 let (ns, demands) = to.seen.entry(key).or_default();
                 *ns += part.ns as f64 * weight;
@@ -270,12 +270,12 @@ impl<'a, 'p> Tracer<'a, 'p> {
         thread: ThreadId,
         lock: Option<Lock>,
         within: &Range<u64>,
-        into: &mut Vec<Sighting>,
+        into: &mut Vec<Testimony>,
     ) {
         let (history, selection) = (self.history, self.history.selection);
         let sighting = |stack, activity, ns, span| {
             let part = Part { thread, stack, activity, ns };
-            Sighting { part, effort: part.effort(self.needs), span }
+            Testimony { part, effort: part.effort(self.needs), span }
         };
         for span in history.spans_in(thread, within) {
             let (first_round, end_round) =

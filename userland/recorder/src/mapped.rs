@@ -25,7 +25,7 @@ const CHECK_NS: u64 = 500_000_000;
 const MAX_ANSWERS: usize = 1 << 14;
 
 /// Where an image is put, once it is open, for those who have failed to open it.
-type Found = Arc<OnceLock<Arc<ImageHandle>>>;
+type LateImage = Arc<OnceLock<Arc<ImageHandle>>>;
 
 #[derive(Default)]
 pub struct MappedImages {
@@ -60,9 +60,9 @@ impl Key {
 }
 
 pub enum Content {
-    Unopened { attempts: u8, found: Found },
+    Unopened { attempts: u8, found: LateImage },
     Open { image: Arc<ImageHandle>, module: Rc<Module> },
-    Missing { attempts: u8, tried: Backing, found: Found },
+    Missing { attempts: u8, tried: Backing, found: LateImage },
     Generated,
 }
 
@@ -109,7 +109,7 @@ impl MappedImages {
     }
 
     pub fn open(&mut self, serial: u64, backing: &Backing, catalog: &mut Catalog) -> &Content {
-        let unopened = || Content::Unopened { attempts: 0, found: Found::default() };
+        let unopened = || Content::Unopened { attempts: 0, found: LateImage::default() };
         let content = self.contents.entry(serial).or_insert_with(unopened);
         let Content::Unopened { attempts, found } = content else { return content };
         let (attempts, found) = (*attempts + 1, found.clone());

@@ -5,7 +5,7 @@ use crate::{
     debug_file::{self, Lack, Origin, SplitSearch},
     demangle,
     demangle::is_mangled,
-    dwarf::{DebugInfo, Found},
+    dwarf::{Attribution, DebugInfo},
     elf::{Elf, Segment},
     go::{self, GoTable},
     hint, lock, plt,
@@ -365,8 +365,8 @@ impl Image {
 }
 
 /// DWARF names the function, unless the symbol's name says more.
-fn combine(found: Found, symbol: Option<Symbol>) -> Location {
-    let Found { function: described, mut source } = found;
+fn combine(found: Attribution, symbol: Option<Symbol>) -> Location {
+    let Attribution { function: described, mut source } = found;
     let from_symbol = |symbol: &Symbol| Function {
         name: Some(demangle(&symbol.name).into_owned()),
         start: symbol.address,

@@ -4,7 +4,7 @@ use crate::{
     message::Message,
     pages::{self, Page},
     recent::Recent,
-    sheet::{SHOWN, Sheet, Subject, View},
+    sheet::{RowKey, SHOWN, Sheet, View},
 };
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use sample_analysis::{Filter, Functions, Selection};
@@ -252,7 +252,7 @@ impl App {
     fn open(&mut self) {
         let Some(subject) = self.sheet.subjects().nth(self.selected) else { return };
         let mut filter = self.filter();
-        if let Subject::Thread { pid, tid } = subject {
+        if let RowKey::Thread { pid, tid } = subject {
             (filter.processes, filter.threads) = (vec![pid.to_string()], vec![tid.to_string()]);
         }
         self.page = self.with_teller(filter, |teller| Page::of(&subject, teller));

@@ -1,7 +1,7 @@
 //! What Enter and `?` open: stacks and causes, and the help. A page does not change while it is
 //! read.
 
-use crate::sheet::{Subject, held_up};
+use crate::sheet::{RowKey, held_up};
 use sample_analysis::{Need, Part, WaitGroup};
 use sample_profile::{Profile, StackId};
 use sample_report::{Account, Teller, phrases, share};
@@ -55,16 +55,16 @@ impl Page {
     }
 
     /// For a thread, `teller` must keep that thread alone, so that the causes are its own.
-    pub fn of(subject: &Subject, teller: &Teller<'_>) -> Self {
+    pub fn of(subject: &RowKey, teller: &Teller<'_>) -> Self {
         let mut page = Self::default();
         let (selection, functions) = (teller.selection, teller.sites.functions);
         match subject {
-            Subject::Finding(number) => {
+            RowKey::Finding(number) => {
                 let account = teller.tell(teller.findings.ranked[*number]);
                 page.account(&account);
                 page.links(teller, &account);
             }
-            Subject::Thread { .. } => {
+            RowKey::Thread { .. } => {
                 let entries = selection.entries.iter();
                 let parts = Vec::from_iter(entries.map(|entry| Part::of(selection, entry)));
                 if let Some(first) = parts.first() {
@@ -73,7 +73,7 @@ impl Page {
                 page.waits(teller, |_| true);
                 page.stacks(teller, parts);
             }
-            Subject::Function(name) => {
+            RowKey::Function(name) => {
                 page.heading(name.clone());
                 page.waits(teller, |group| functions[group.site.function].name == **name);
                 let running = teller.findings.programs.iter().flat_map(|load| &load.parts);

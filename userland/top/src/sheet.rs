@@ -23,7 +23,7 @@ pub enum View {
 
 /// What a row is about. A thread or a function stays selected as its row moves.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum RowKey {
     Finding(usize),
     Thread { pid: u32, tid: u32 },
     Function(String),
@@ -37,7 +37,7 @@ pub struct Column {
 }
 
 pub struct Row {
-    pub subject: Subject,
+    pub subject: RowKey,
     pub cells: Vec<String>,
     /// All of what the cells may cut short.
     pub note: String,
@@ -111,8 +111,8 @@ impl Sheet {
         sheet
     }
 
-    pub fn subjects(&self) -> impl Iterator<Item = Subject> {
-        let findings = (0..self.findings.len()).map(Subject::Finding);
+    pub fn subjects(&self) -> impl Iterator<Item = RowKey> {
+        let findings = (0..self.findings.len()).map(RowKey::Finding);
         findings.chain(self.rows.iter().map(|row| row.subject.clone()))
     }
 }
@@ -182,7 +182,7 @@ fn threads(teller: &Teller<'_>) -> Vec<Row> {
         let [cpu, wait] = [running, waiting].map(|ns| format!("{:.0}", percent(selection, ns)));
         let (pid, tid) = (process.pid, thread.tid);
         rows.push(Row {
-            subject: Subject::Thread { pid, tid },
+            subject: RowKey::Thread { pid, tid },
             cells: vec![pid.to_string(), tid.to_string(), name, cpu, wait, state.into(), brief],
             note: format!("{}, in {whole}", phrases::thread(profile, id)),
             // The entries are in the order of their pids.
@@ -216,7 +216,7 @@ fn functions(teller: &Teller<'_>) -> Vec<Row> {
         let figures = times.map(|ns| format!("{:.1}", percent(selection, ns)));
         let [own, total, waiting] = times;
         Row {
-            subject: Subject::Function(name.into()),
+            subject: RowKey::Function(name.into()),
             cells: figures.into_iter().chain([name.into()]).collect(),
             note: format!("{name}  {}", files.join(", ")),
             ranks: [own + waiting, own, waiting, total].map(Reverse),

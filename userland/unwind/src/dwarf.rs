@@ -38,14 +38,14 @@ pub(crate) struct Tables {
 }
 
 /// A rule, and the code that its entry covers.
-pub(crate) type Found = (Rule, Range<u64>);
+pub(crate) type CoveringRule = (Rule, Range<u64>);
 
 impl Tables {
-    pub fn find(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<Found> {
+    pub fn find(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<CoveringRule> {
         self.in_eh_frame(image, isa, address).or_else(|| self.in_debug_frame(image, isa, address))
     }
 
-    fn in_eh_frame(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<Found> {
+    fn in_eh_frame(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<CoveringRule> {
         let section = image.section(".eh_frame")?;
         let rewritten = self.rewritten.get_or_init(|| without_flags(section.bytes));
         let mut table = EhFrame::new(rewritten.as_deref().unwrap_or(section.bytes), LittleEndian);
@@ -61,7 +61,7 @@ impl Tables {
         CONTEXT.with_borrow_mut(|context| rule_at(&table, &bases, offset, (isa, address), context))
     }
 
-    fn in_debug_frame(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<Found> {
+    fn in_debug_frame(&self, image: &dyn Image, isa: &Isa, address: u64) -> Option<CoveringRule> {
         let mut table = DebugFrame::new(image.section(".debug_frame")?.bytes, LittleEndian);
         table.set_address_size(isa.width.bytes() as u8);
         table.set_vendor(Vendor::AArch64);
@@ -128,7 +128,7 @@ fn rule_at<'a, S: UnwindSection<Bytes<'a>>>(
     offset: usize,
     (isa, address): (&Isa, u64),
     context: &mut UnwindContext<usize>,
-) -> Option<Found> {
+) -> Option<CoveringRule> {
     let entry = table.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
     if !entry.contains(address) {
         return None;

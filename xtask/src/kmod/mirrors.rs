@@ -15,7 +15,9 @@ use sample_arch::{KernelLayout, PageTables, Span};
 use sample_engine::{
     Limits, Listing, Offsets, OpenFile, ParkedView, ProcessMark, ProcessView, ThreadView,
 };
-use shared::{Fired, Interrupted, Lock, LockedProcess, MapCursor, ReadLock, MapSurvey, ThreadFields};
+use shared::{
+    Fired, Interrupted, Lock, LockedProcess, MapCursor, MapSurvey, ReadLock, ThreadFields,
+};
 
 type ListedProc = Listing<shared::Proc>;
 type OpenVnode = OpenFile<shared::Vnode>;

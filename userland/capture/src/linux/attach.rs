@@ -2,7 +2,7 @@
 
 use super::{
     host,
-    perf::{self, Abilities, Session, Subject},
+    perf::{self, Abilities, Observed, Session},
     procfs::{self, Task},
     tracker::Scope,
 };
@@ -35,7 +35,7 @@ pub fn attach(session: &mut Session, config: &Config, any_cpu: u32) -> Result<At
     let own_only = *target == Target::System && !Abilities::may_watch(any_cpu);
     let (scope, tasks) = match target {
         &Target::Command(pid) => {
-            let subject = Subject::Thread { tid: pid, from_exec: true, with_children: true };
+            let subject = Observed::Thread { tid: pid, from_exec: true, with_children: true };
             attacher.attach(subject, 1).map_err(|cause| attacher.explain(pid, 1, cause))?;
             (Scope::Command(pid), Vec::new())
         }
@@ -47,7 +47,7 @@ pub fn attach(session: &mut Session, config: &Config, any_cpu: u32) -> Result<At
             (Scope::Descendants, attacher.attach_threads(|| pids.clone(), true, true)?)
         }
         Target::System => {
-            attacher.attach(Subject::Cpu, 1).map_err(|cause| attacher.explain(0, 1, cause))?;
+            attacher.attach(Observed::Cpu, 1).map_err(|cause| attacher.explain(0, 1, cause))?;
             (Scope::System { idle: host::sees_all_processes() }, tasks_of(&all_pids()))
         }
         Target::Processes(pids) => {
@@ -58,7 +58,7 @@ pub fn attach(session: &mut Session, config: &Config, any_cpu: u32) -> Result<At
             let stuck = pids.iter().find(|&&pid| is_stuck_in_exec(pid));
             let is_hard = stuck.is_some() || events > attacher.limit.min(MOST_THREAD_EVENTS);
             if is_hard && Abilities::may_watch(any_cpu) {
-                attacher.attach(Subject::Cpu, 1).map_err(|cause| attacher.explain(0, 1, cause))?;
+                attacher.attach(Observed::Cpu, 1).map_err(|cause| attacher.explain(0, 1, cause))?;
                 (scope, tasks_of(&members()))
             } else if let Some(pid) = stuck {
                 return Err(Error::Unavailable(format!(
@@ -134,13 +134,13 @@ impl Attacher<'_> {
     }
 
     /// Attaches to the first of `remaining` subjects.
-    fn attach(&mut self, subject: Subject, remaining: usize) -> io::Result<()> {
+    fn attach(&mut self, subject: Observed, remaining: usize) -> io::Result<()> {
         if self.descriptors(remaining) > self.limit {
             return Err(io::Error::from_raw_os_error(libc::EMFILE));
         }
         self.session.attach(subject)?;
         self.subjects += 1;
-        self.watches_cpus |= subject == Subject::Cpu;
+        self.watches_cpus |= subject == Observed::Cpu;
         Ok(())
     }
 
@@ -159,7 +159,7 @@ impl Attacher<'_> {
             new.retain(|&task| tried.insert(task));
             for (index, &task) in new.iter().enumerate() {
                 let (tid, remaining) = (task.tid, new.len() - index);
-                let subject = Subject::Thread { tid, from_exec: false, with_children };
+                let subject = Observed::Thread { tid, from_exec: false, with_children };
                 match self.attach(subject, remaining) {
                     Ok(()) => attached.push(task),
                     Err(cause) if cause.raw_os_error() == Some(libc::ESRCH) => {}

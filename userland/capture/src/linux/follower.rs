@@ -4,7 +4,7 @@
 //! where there are many threads and CPUs.
 
 use super::{
-    perf::{Events, Opener, Subject},
+    perf::{Events, Observed, Opener},
     procfs::{self, Task},
     tracker::Lead,
 };
@@ -74,7 +74,7 @@ fn follow(Lead { pid, with_children }: Lead, opener: Option<Opener>, room: usize
     }
     let mut refusal = None;
     tasks.retain(|&Task { tid, .. }| {
-        let subject = Subject::Thread { tid, from_exec: false, with_children };
+        let subject = Observed::Thread { tid, from_exec: false, with_children };
         let failure = opener.open(subject, &mut events).err();
         refusal = refusal.or(match &failure {
             Some(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {

@@ -38,7 +38,7 @@ pub(super) struct Prefixes {
 
 /// What the prefixes of one line say.
 #[derive(Default)]
-struct Found<'a> {
+struct PrefixFacts<'a> {
     stamp: Stamp,
     host: &'a str,
     program: &'a str,
@@ -49,7 +49,7 @@ impl Prefixes {
     /// The first line of `text` without its wrapping, and the lines that were run together with it.
     pub fn strip<'a>(&mut self, text: &'a str) -> (Line, &'a str) {
         let mut text = Cursor(text);
-        let mut found = Found::default();
+        let mut found = PrefixFacts::default();
         loop {
             while found.strip_one(text.blanks()).is_some() {}
             let Some(length) = unknown_prefix(text.0, &found) else { break };
@@ -71,7 +71,7 @@ impl Prefixes {
     }
 }
 
-impl<'a> Found<'a> {
+impl<'a> PrefixFacts<'a> {
     fn strip_one(&mut self, text: &mut Cursor<'a>) -> Option<()> {
         text.attempt(quoting)
             .or_else(|| text.attempt(level))
@@ -289,7 +289,7 @@ fn starts_with_kernel_stamp(text: &str) -> bool {
 }
 
 /// The length of what an unknown tool has put before the kernel's stamp or tag.
-fn unknown_prefix(text: &str, found: &Found<'_>) -> Option<usize> {
+fn unknown_prefix(text: &str, found: &PrefixFacts<'_>) -> Option<usize> {
     let head = &text[..text.floor_char_boundary(MAX_UNKNOWN_PREFIX)];
     let tag = Cursor(head).until(" kernel: ").map(|before| before.len() + 1);
     let stamp = || {
@@ -321,7 +321,7 @@ fn next_line_start(text: &str) -> Option<usize> {
             || bytes[at].is_ascii_digit() && bytes[at - 1].is_ascii_whitespace();
         starts_word && {
             let mut text = Cursor(&text[at..]);
-            clock::clock(&mut text).is_some() && Found::default().columns(&mut text).is_some()
+            clock::clock(&mut text).is_some() && PrefixFacts::default().columns(&mut text).is_some()
         }
     };
     let start =

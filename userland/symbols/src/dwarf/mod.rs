@@ -25,7 +25,7 @@ const MAX_INLINE_DEPTH: usize = 1024;
 
 /// What DWARF says of an address.
 #[derive(Debug, Default)]
-pub struct Found {
+pub struct Attribution {
     pub function: Option<Described>,
     /// Innermost first.
     pub source: Vec<SourceFrame>,
@@ -77,7 +77,7 @@ impl DebugInfo {
     }
 
     /// Several units may claim an address. One that has a function there is preferred.
-    pub fn find(&mut self, address: u64, files: &dyn SplitFiles) -> Option<Found> {
+    pub fn find(&mut self, address: u64, files: &dyn SplitFiles) -> Option<Attribution> {
         let Self { index, scopes, whole, units, split, last_part, store } = self;
         scopes.move_to(address);
         let mut only_a_line = None;
@@ -121,7 +121,7 @@ fn describe(
     mut frames: addr2line::FrameIter<'_, Reader>,
     address: u64,
     last_part: &mut (Range<u64>, bool),
-) -> gimli::Result<Found> {
+) -> gimli::Result<Attribution> {
     let (mut source, mut outermost) = (Vec::new(), None);
     while let Some(frame) = frames.next()? {
         if source.len() > MAX_INLINE_DEPTH {
@@ -137,12 +137,14 @@ fn describe(
             column: place.and_then(|place| place.column).filter(|&column| column != 0),
         });
     }
-    let Some((entry, is_mangled)) = outermost else { return Ok(Found { function: None, source }) };
+    let Some((entry, is_mangled)) = outermost else {
+        return Ok(Attribution { function: None, source });
+    };
     if !last_part.0.contains(&address) {
         *last_part = part_at(context, entry, address)?;
     }
     let function = Described { start: last_part.0.start, is_first_part: last_part.1, is_mangled };
-    Ok(Found { function: Some(function), source })
+    Ok(Attribution { function: Some(function), source })
 }
 
 /// The part of a function that holds `address`, and whether it is the first.

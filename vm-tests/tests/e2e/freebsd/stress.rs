@@ -111,6 +111,8 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let (_pool, server) = (Pool::new(&case, "tank"), FileServer::new(&case));
     case.run("zfs", &["create", "-o", "mountpoint=legacy", "tank/stress"]).succeeds();
     protect_from_memory_shortage();
+    // Every storm stands still from when memory runs out until the kill, which is slow by default.
+    case.run("sysctl", &["vm.pageout_oom_seq=2", "vm.pfault_oom_wait=1"]).succeeds();
     let script = r#"
         profile-23 { @[stack(4), ustack(4)] = count(); fired++; }
         tick-1s /fired/ { printf(" fired=%d", fired); fired = 0; trunc(@); }"#;
@@ -134,9 +136,12 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let wild = case.start(&wild, &[]);
     let company = storms.iter().chain(&unmounts).chain(&misusers).chain(&shortage);
     let company = Vec::from_iter(company.chain([&dtrace, &wild]));
-    // The runs below, which have work to finish, come before all those.
-    // SAFETY: this takes no pointers.
-    assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, -10) }, 0);
+    // The runs below have work to finish. A turn of these storms takes far longer than one of the others.
+    let slow = [&storms[0], &storms[3]].into_iter().chain(&unmounts);
+    for pid in slow.map(|it| it.pid().parse().unwrap()).chain([0]) {
+        // SAFETY: this takes no pointers.
+        assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, pid, -10) }, 0);
+    }
 
     let (began, asked) = (Instant::now(), Duration::from_secs(seconds()));
     let (stop, reports) = (AtomicBool::new(false), AtomicU64::new(0));
@@ -153,6 +158,12 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
             FLOORS.iter().zip(done).map(|(&(what, rate), done)| (what, done, floor(rate))),
         )
     };
+    let account = |sampled| {
+        let done = work(sampled).into_iter();
+        let done =
+            Vec::from_iter(done.map(|(what, done, floor)| format!("{done} {what} ({floor})")));
+        format!("in {} s, with each floor: {}", began.elapsed().as_secs(), done.join(", "))
+    };
     let mut sampled = [0; 3];
     let is_enough = |sampled| work(sampled).iter().all(|&(_, done, floor)| done >= floor);
     std::thread::scope(|scope| {
@@ -168,6 +179,8 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
                     sampled =
                         [sampled[0] + ms, sampled[1] + timer.attempted, sampled[2] + timer.kept];
                 }
+                // After a panic or a hang, only the console is left to tell how far it came.
+                std::fs::write("/dev/console", account(sampled) + "\n").unwrap();
                 last = Some(next.join().unwrap());
                 assert_eq!(company.iter().position(|it| it.has_exited()), None, "one has ended");
             }
@@ -176,12 +189,9 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
         stop.store(true, Relaxed);
         outcome.unwrap();
     });
-    let done =
-        work(sampled).into_iter().map(|(what, done, floor)| format!("{done} {what} ({floor})"));
     measured(&format!(
-        "in {} s, with each floor: {}; {} slots came due; DTrace fired {} times",
-        began.elapsed().as_secs(),
-        Vec::from_iter(done).join(", "),
+        "{}; {} slots came due; DTrace fired {} times",
+        account(sampled),
         sampled[1],
         dtrace.facts("fired").iter().sum::<u64>()
     ));

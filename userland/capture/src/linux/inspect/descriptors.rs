@@ -20,7 +20,7 @@ const CHEAP_MEMBERS: usize = 64;
 const MOST_MOUNTS: usize = 4096;
 
 /// A descriptor, before the search for its peers.
-pub struct Found {
+pub struct LoneDescriptor {
     pub descriptor: Descriptor,
     pub link: OsString,
     /// The link that the other end has.
@@ -39,7 +39,7 @@ pub struct Descriptors {
 }
 
 impl Descriptors {
-    pub fn describe(&mut self, task: Task, member: Member) -> Option<Found> {
+    pub fn describe(&mut self, task: Task, member: Member) -> Option<LoneDescriptor> {
         let path = task.path(&format!("fd/{}", member.fd));
         let link = fs::read_link(&path).ok()?.into_os_string();
         let (text, for_writing) = (link.to_string_lossy(), member.for_writing);
@@ -67,10 +67,10 @@ impl Descriptors {
             (plain(kind, &text), is_fifo.then(|| link.clone()), false)
         };
         let descriptor = Descriptor { for_writing, ..descriptor };
-        Some(Found { descriptor, link, other_end, is_pending })
+        Some(LoneDescriptor { descriptor, link, other_end, is_pending })
     }
 
-    pub fn add_peers(&mut self, found: &mut Found, asker: Asker) {
+    pub fn add_peers(&mut self, found: &mut LoneDescriptor, asker: Asker) {
         let Some(link) = &found.other_end else { return };
         let Descriptor { kind, for_writing, .. } = found.descriptor;
         // The permissions of a descriptor's link are the mode in which it is open.
@@ -90,7 +90,7 @@ impl Descriptors {
         task: Task,
         members: &[Member],
         asker: Asker,
-    ) -> Option<Vec<Found>> {
+    ) -> Option<Vec<LoneDescriptor>> {
         let mut budget = self.budget.clone();
         let mut all = || Vec::from_iter(members.iter().filter_map(|&it| self.describe(task, it)));
         let mut found = if members.len() <= CHEAP_MEMBERS {

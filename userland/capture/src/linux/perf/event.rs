@@ -14,7 +14,7 @@ pub const MAX_STACK_BYTES: u32 = 65_528;
 
 /// Whose events to open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum Observed {
     /// Whatever runs on the CPU.
     Cpu,
     /// A thread, and what it starts.
@@ -60,7 +60,7 @@ impl Abilities {
     }
 
     /// Opens a timer that samples registers and both stacks.
-    pub fn timer(self, subject: Subject, cpu: u32, period: u64, stack: u32) -> io::Result<Event> {
+    pub fn timer(self, subject: Observed, cpu: u32, period: u64, stack: u32) -> io::Result<Event> {
         let mut attr = self.sampling(sys::PERF_COUNT_SW_CPU_CLOCK, period);
         attr.sample_type |= u64::from(sys::PERF_SAMPLE_STACK_USER);
         attr.sample_stack_user = stack;
@@ -73,7 +73,7 @@ impl Abilities {
 
     /// Opens the event that reports switches, forks, execs, exits and mappings. If it
     /// `samples`, each thread that leaves its CPU comes with its registers and kernel frames.
-    pub fn changes(self, subject: Subject, cpu: u32, samples: bool) -> io::Result<Event> {
+    pub fn changes(self, subject: Observed, cpu: u32, samples: bool) -> io::Result<Event> {
         let counter =
             if samples { sys::PERF_COUNT_SW_CONTEXT_SWITCHES } else { sys::PERF_COUNT_SW_DUMMY };
         let mut attr = self.sampling(counter, 1);
@@ -88,7 +88,7 @@ impl Abilities {
     }
 
     /// Opens the event that copies a thread's user stack as it leaves its CPU.
-    pub fn copies(self, subject: Subject, cpu: u32, stack: u32) -> io::Result<Event> {
+    pub fn copies(self, subject: Observed, cpu: u32, stack: u32) -> io::Result<Event> {
         let mut attr = self.sampling(sys::PERF_COUNT_SW_CONTEXT_SWITCHES, 1);
         attr.sample_type |= u64::from(sys::PERF_SAMPLE_STACK_USER);
         attr.sample_stack_user = stack;
@@ -138,12 +138,12 @@ impl Abilities {
     fn open_for(
         self,
         mut attr: sys::perf_event_attr,
-        subject: Subject,
+        subject: Observed,
         cpu: u32,
     ) -> io::Result<Event> {
         let mut pid = -1;
         attr.set_disabled(0);
-        if let Subject::Thread { tid, from_exec, with_children } = subject {
+        if let Observed::Thread { tid, from_exec, with_children } = subject {
             pid = i32::try_from(tid).map_err(|_| io::Error::from_raw_os_error(libc::ESRCH))?;
             attr.set_inherit(1);
             attr.set_inherit_thread((self.threads_only && !with_children).into());

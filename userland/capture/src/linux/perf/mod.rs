@@ -7,7 +7,7 @@ mod refusal;
 mod ring;
 mod wakes;
 
-pub use event::{Abilities, Subject};
+pub use event::{Abilities, Observed};
 pub use opener::{Events, Opener};
 pub use record::{Context, Kind, Record, Stacks, UserCopy, UserHalf, Wake};
 pub use refusal::{forbidden, too_few_descriptors};
@@ -132,7 +132,7 @@ impl Session {
     }
 
     /// Starts to record a subject on every CPU.
-    pub fn attach(&mut self, subject: Subject) -> io::Result<()> {
+    pub fn attach(&mut self, subject: Observed) -> io::Result<()> {
         self.opener.open(subject, &mut self.events)
     }
 

@@ -1,7 +1,7 @@
 //! Opens all of a run's events for one subject. That can wait for an exec, so it needs no session.
 
 use super::{
-    event::{Abilities, Event, Subject},
+    event::{Abilities, Event, Observed},
     record::Stream,
 };
 use crate::linux::schedule::Timer;
@@ -48,7 +48,7 @@ impl Opener {
     }
 
     /// Starts to record a subject on every CPU.
-    pub fn open(&self, subject: Subject, into: &mut Events) -> io::Result<()> {
+    pub fn open(&self, subject: Observed, into: &mut Events) -> io::Result<()> {
         let Self { abilities, stack_bytes, .. } = *self;
         for &(cpu, stream, ref ring) in &self.rings {
             let event = match stream {
