@@ -1,5 +1,5 @@
-//! What all runs together may take of the machine: a quarter of each CPU for timers, and a fifth
-//! of the machine, but at most half of one CPU, for sweeps.
+//! What all runs together may take of the machine: a sixth of each CPU for timers, and a fifth
+//! of the machine, but at most half of one CPU, for sweeps. With their readers that is under half.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -12,7 +12,7 @@ pub struct TimerBudget {
 }
 
 impl TimerBudget {
-    const ONE_PART_IN: u64 = 4;
+    const ONE_PART_IN: u64 = 6;
     /// How much work can be saved up, so that timers which coincide all fire.
     const BURST_NS: u64 = 10_000_000;
     /// A firing that seems to take longer was interrupted by a hypervisor or by firmware.

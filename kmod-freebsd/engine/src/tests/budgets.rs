@@ -10,7 +10,7 @@ use std::cell::{Cell, RefCell};
 const SECOND: u64 = 1_000_000_000;
 
 #[test]
-fn timers_that_are_slower_than_their_interval_share_a_quarter_of_the_cpu() {
+fn timers_that_are_slower_than_their_interval_share_a_sixth_of_the_cpu() {
     let (kernel, budget) = (Mock::default(), TimerBudget::new());
     let runs = [(); 3].map(|()| new_run(&settings(200_000, 5000)));
     kernel.clock_cost.set(500_000);
@@ -22,7 +22,7 @@ fn timers_that_are_slower_than_their_interval_share_a_quarter_of_the_cpu() {
         let fired = runs[index].fire(&kernel, 0, &kernel.current(), &budget);
         (next[index], busy) = (fired.next, busy + fired.took_ns);
     }
-    assert!((SECOND * 23 / 100..SECOND * 27 / 100).contains(&busy), "{busy} ns of a second");
+    assert!((SECOND * 15 / 100..SECOND * 19 / 100).contains(&busy), "{busy} ns of a second");
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn many_runs_at_the_top_rate_over_many_threads_leave_half_of_the_machine() {
     let used = || spinners.iter().map(Program::cpu_time).sum::<Duration>();
 
     // The median, as each run first has 10,000 stacks to unwind, at the priority of any program.
-    let mut shares = [(); 9].map(|()| {
+    let mut shares = [(); 15].map(|()| {
         let (began, used_before) = (Instant::now(), used());
         std::thread::sleep(Duration::from_secs(2));
         (used() - used_before).div_duration_f64(began.elapsed()) / cpus as f64

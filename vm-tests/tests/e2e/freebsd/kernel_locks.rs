@@ -103,9 +103,11 @@ fn a_vnode_lock_that_is_held_for_good_is_named_with_its_mount() {
     // It has a folder to itself, because the waiter holds that folder's lock.
     let file = case.install(&fixture!("chain"), "stuck/locked");
     let sleeper = case.start(&file, &["sleep"]).asleep();
+    let mounted = case.run("df", &["-T", &file]).stdout;
+    let kind = mounted.lines().last().and_then(|row| row.split_whitespace().nth(1)).unwrap();
     let holder = holding(&case, &format!("vnode={file}"));
     let both = Contention { holder, waiter: Program::spawn(Command::new("cat").arg(&file)) };
-    wait_for_message(&case, &both.waiter, "tmpfs");
+    wait_for_message(&case, &both.waiter, kind);
     let recording = case.record(&["-n", "150"]);
     let stacks = recording.stacks();
     let waiter = stacks.only(|stack| stack.pid == both.waiter.id());
@@ -117,7 +119,7 @@ fn a_vnode_lock_that_is_held_for_good_is_named_with_its_mount() {
     assert_eq!(stacks.count(|stack| stack.pid == sleeper.id()), 150);
     let text = recording.report(&[]).stdout;
     let summary = text.split("\nProcess ").next().unwrap();
-    assert!(summary.contains(&both.holder.pid()) && summary.contains("tmpfs"), "{summary}");
+    assert!(summary.contains(&both.holder.pid()) && summary.contains(kind), "{summary}");
 }
 
 #[test]
