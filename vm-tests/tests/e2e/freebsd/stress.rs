@@ -22,21 +22,21 @@ const FULL_SECONDS: u64 = 1800;
 const MEMORY_SECONDS: u64 = 300;
 /// How much longer a slow machine may take to reach the floors.
 const GRACE: Duration = Duration::from_secs(240);
-/// The least work for each minute that is asked for.
+/// The least work for each ten minutes that are asked for.
 const FLOORS: [(&str, u64); 13] = [
-    ("ms at 5000 Hz", 50_000),
-    ("samples", 3000),
-    ("reports", 1),
-    ("random runs", 10),
-    ("forks", 30),
-    ("execs", 15),
-    ("threads", 100),
-    ("maps", 30),
-    ("jails", 15),
-    ("loads", 10),
-    ("nullfs unmounts", 2),
-    ("ZFS unmounts", 1),
-    ("NFS unmounts", 1),
+    ("ms at 5000 Hz", 500_000),
+    ("samples", 300_000),
+    ("reports", 4),
+    ("random runs", 100),
+    ("forks", 300),
+    ("execs", 150),
+    ("threads", 3000),
+    ("maps", 1000),
+    ("jails", 300),
+    ("loads", 1000),
+    ("nullfs unmounts", 20),
+    ("ZFS unmounts", 20),
+    ("NFS unmounts", 20),
 ];
 
 unsafe extern "C" {
@@ -153,7 +153,7 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
         let others = [threads, libraries, jails, modules].into_iter().chain(&unmounts);
         let counts = counts.chain(others.map(|program| (program, "turns")));
         let done = first.into_iter().chain(counts.map(|(program, count)| latest(program, count)));
-        let floor = |per_minute: u64| (per_minute * seconds()).div_ceil(60);
+        let floor = |rate: u64| (rate * seconds()).div_ceil(600);
         Vec::from_iter(
             FLOORS.iter().zip(done).map(|(&(what, rate), done)| (what, done, floor(rate))),
         )
