@@ -26,7 +26,7 @@ const MARGIN_BYTES: u64 = 256;
 /// Room for the busy code of a compiler or a database.
 const MAX_PIECES: usize = 1024;
 
-/// The namers of one run. No process starts before it is needed, and clones share them all.
+/// The namers of one run. Clones share them all.
 #[derive(Clone, Debug)]
 pub struct Namers(Arc<Shared>);
 
@@ -70,6 +70,14 @@ impl Namers {
     pub fn new(options: Options) -> Self {
         let [unwinding, naming] = [false, true].map(|may_download| Namer::new(may_download).into());
         Self(Arc::new(Shared { unwinding, naming, lender: Lender::new(options) }))
+    }
+
+    /// Starts both processes before they are needed. A fork keeps a copy of the parent's heap for
+    /// good, so a long run does this while that is small.
+    pub fn start_now(&self) {
+        for namer in [&self.0.unwinding, &self.0.naming] {
+            lock(namer).start_now(&self.0.lender);
+        }
     }
 
     /// Opens the first candidate that has the wanted identity, or says in a line why it cannot.

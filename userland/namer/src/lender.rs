@@ -24,6 +24,8 @@ pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     /// Servers to ask for the debug files that are in none.
     pub debuginfod: Option<Debuginfod>,
+    /// Whether no lines will be asked for.
+    pub names_only: bool,
     /// How long a file system may take to answer.
     pub deadline: Duration,
     /// How many bytes a namer may allocate. The files that it maps do not count.
@@ -37,6 +39,7 @@ impl Default for Options {
         Self {
             debug_dirs: Vec::new(),
             debuginfod: None,
+            names_only: false,
             deadline: DEFAULT_DEADLINE,
             memory: 2 << 30,
             cpu_time: Duration::from_secs(60),

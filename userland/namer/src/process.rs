@@ -59,6 +59,11 @@ impl Namer {
         Self { worker: None, loaded: FxHashMap::default(), may_download }
     }
 
+    /// A failure is told when the namer is first needed.
+    pub fn start_now(&mut self, lender: &Lender) {
+        self.worker = start(lender).ok();
+    }
+
     /// Loads an image for the first time.
     pub fn load(&mut self, lender: &Lender, subject: &Arc<Subject>) -> Result<Summary, Failure> {
         self.persist(subject, |this| this.load_once(lender, subject))
@@ -197,7 +202,7 @@ const OUT_OF_TIME: io::ErrorKind = io::ErrorKind::QuotaExceeded;
 
 fn start(lender: &Lender) -> Result<Worker, Error> {
     let options = &lender.options;
-    let run = |channel| _ = serve(channel, options.memory, options.debug_dirs.clone());
+    let run = |channel| _ = serve(channel, options);
     let worker = Worker::start(options.deadline, run)?;
     let (confined, _) = decode::<Result<(), String>>(&next_message(&worker, lender, None)?)?;
     confined.map_err(io::Error::other)?;

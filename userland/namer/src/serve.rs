@@ -1,6 +1,9 @@
 //! The namer itself. Everything here runs in the confined process.
 
-use crate::protocol::{Extract, Loan, Order, Recipe, Report, Summary, decode, encode};
+use crate::{
+    Options,
+    protocol::{Extract, Loan, Order, Recipe, Report, Summary, decode, encode},
+};
 use rustc_hash::FxHashMap;
 use sample_guard::{Channel, Error, MappedBytes, Metadata, Volume};
 use sample_symbols::{Bytes, Files, Image, Kernel, KernelCode, Location, Opener, Section};
@@ -61,11 +64,13 @@ struct State {
 }
 
 /// Carries out orders until the parent has gone. Its first message tells whether it is confined.
-pub fn serve(channel: Channel, memory: u64, debug_dirs: Vec<PathBuf>) -> Option<()> {
-    let confined = sample_guard::confine(memory).map_err(|error| error.to_string());
+pub fn serve(channel: Channel, options: &Options) -> Option<()> {
+    let confined = sample_guard::confine(options.memory).map_err(|error| error.to_string());
     channel.send(&encode(&confined)).ok().and(confined.ok())?;
     let parent = Arc::new(Parent(channel));
-    let files = Files::through(parent.clone()).with_debug_dirs(debug_dirs);
+    let files = Files::through(parent.clone())
+        .with_debug_dirs(options.debug_dirs.clone())
+        .with_names_only(options.names_only);
     let mut state = State {
         files,
         kernel: None,

@@ -78,11 +78,16 @@ impl Recorder {
         };
         let lateness = vec![Lateness::default(); run.timers()];
         let (debug_dirs, debuginfod) = (settings.debug_dirs, Debuginfod::from_environment());
-        let files = Namers::new(Options { debug_dirs, debuginfod, ..Options::default() });
+        let names_only = settings.naming != Naming::Lines;
+        let files =
+            Namers::new(Options { debug_dirs, debuginfod, names_only, ..Options::default() });
+        if settings.name_early {
+            files.start_now();
+        }
         let ((outlet, pieces), naming) = (outlet::channel(), NamingProgress::default());
         let thread = NamingThread {
             files: files.clone(),
-            detail: if settings.naming == Naming::Lines { Detail::Lines } else { Detail::Names },
+            detail: if names_only { Detail::Names } else { Detail::Lines },
             name_early: settings.name_early,
             outlet: outlet.clone(),
             progress: naming.clone(),

@@ -58,6 +58,7 @@ pub struct Files {
     pub(crate) opener: Arc<dyn Opener>,
     pub(crate) debug_dirs: Arc<[PathBuf]>,
     pub(crate) warnings: Warnings,
+    pub(crate) names_only: bool,
 }
 
 /// A file that a process has mapped.
@@ -95,7 +96,13 @@ impl Files {
 
     /// Reaches files only through `opener`.
     pub fn through(opener: Arc<dyn Opener>) -> Self {
-        Self { opener, debug_dirs: Arc::new([]), warnings: Warnings::default() }
+        Self { opener, debug_dirs: Arc::new([]), warnings: Warnings::default(), names_only: false }
+    }
+
+    /// If few lines or none will be asked for, symbols are copied out of debug files and kernels,
+    /// and those large files do not stay mapped.
+    pub fn with_names_only(self, names_only: bool) -> Self {
+        Self { names_only, ..self }
     }
 
     /// Looks for debug files in these folders first.

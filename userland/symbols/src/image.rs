@@ -324,6 +324,22 @@ impl Image {
         SymbolTable::load(&[(&self.elf, elf::SHT_SYMTAB)])
     }
 
+    fn debug_symbols(&self) -> Option<SymbolTable> {
+        let load = |file: &Elf| SymbolTable::load(&[(file, elf::SHT_SYMTAB)]);
+        if self.files.names_only && self.debug_file.get().is_none() {
+            match debug_file::find(&self.files, &self.elf, self.origin.as_ref()) {
+                Ok(file) => return load(&file).map(SymbolTable::detached),
+                lack => _ = self.debug_file.set(lack),
+            }
+        }
+        load(self.debug_file()?)
+    }
+
+    /// Its symbols without its file, if no function is missing from them.
+    pub(crate) fn into_all_symbols(self) -> Option<SymbolTable> {
+        self.has_all_symbols().then(|| self.symbols.into_inner())??.map(SymbolTable::detached)
+    }
+
     fn symbol_table(&self) -> Option<&SymbolTable> {
         let exported = (&self.elf, elf::SHT_DYNSYM);
         let mini =
@@ -331,8 +347,7 @@ impl Image {
         let load = || match self.own_symbols() {
             Some(own) if own.is_complete => Some(own),
             own => self
-                .debug_file()
-                .and_then(|file| SymbolTable::load(&[(file, elf::SHT_SYMTAB)]))
+                .debug_symbols()
                 .or_else(mini)
                 .or(own)
                 .or_else(|| SymbolTable::load(&[exported])),
@@ -367,12 +382,8 @@ impl Image {
 /// DWARF names the function, unless the symbol's name says more.
 fn combine(found: Attribution, symbol: Option<Symbol>) -> Location {
     let Attribution { function: described, mut source } = found;
-    let from_symbol = |symbol: &Symbol| Function {
-        name: Some(demangle(&symbol.name).into_owned()),
-        start: symbol.address,
-    };
     let Some((described, outermost)) = described.zip(source.last_mut()) else {
-        let function = symbol.as_ref().map(from_symbol);
+        let function = symbol.as_ref().map(Symbol::function);
         if let Some(outermost) = source.last_mut() {
             outermost.function = function.as_ref().and_then(|function| function.name.clone());
         }
@@ -382,13 +393,13 @@ fn combine(found: Attribution, symbol: Option<Symbol>) -> Location {
         // A plain name lacks its namespace, and glibc's inner names are not what its users call.
         let lacks_scope = !described.is_mangled && is_mangled(&symbol.name);
         if lacks_scope || outermost.function.as_ref().is_none_or(|name| name.starts_with("__GI_")) {
-            outermost.function = from_symbol(symbol).name;
+            outermost.function = symbol.function().name;
         }
     }
     let function = match &symbol {
         // An offset into a part that was moved away, such as `f.cold`, is no offset into `f`.
         Some(symbol) if !described.is_first_part && symbol.address == described.start => {
-            from_symbol(symbol)
+            symbol.function()
         }
         _ => Function { name: outermost.function.clone(), start: described.start },
     };

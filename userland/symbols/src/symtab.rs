@@ -1,7 +1,7 @@
 //! `.symtab` and `.dynsym`: which symbol holds an address, and where a name is.
 
 use crate::{
-    Bytes,
+    Bytes, Function, demangle,
     elf::{Elf, RawSymbol},
     ranges::RangeMap,
 };
@@ -22,6 +22,12 @@ pub struct Symbol {
     pub extent: u64,
     /// Whether it is in a section of instructions.
     pub is_code: bool,
+}
+
+impl Symbol {
+    pub(crate) fn function(&self) -> Function {
+        Function { name: Some(demangle(&self.name).into_owned()), start: self.address }
+    }
 }
 
 #[derive(Debug)]
@@ -74,6 +80,11 @@ impl SymbolTable {
         let is_complete = !is_dynamic && (has_locals || file.is_relocatable());
         let code = code_ranges(&entries, &names);
         Some(Self { names, entries, code, by_name: OnceLock::new(), is_complete, is_dynamic })
+    }
+
+    /// The same table, with no hold on its file.
+    pub fn detached(self) -> Self {
+        Self { names: self.names.to_vec().into(), ..self }
     }
 
     /// The symbol that holds this address of code. One without a size reaches to the next.

@@ -77,6 +77,9 @@ pub fn slowdown() -> Result<Vec<Row>> {
         for tool in idle floor; do measure $tool cost {MIDDLE}; done
         for tool in peer ours; do measure $tool cost {LONG}; measure $tool deep {MIDDLE}; done
         longest
+        mount -t tmpfs tmpfs /usr/lib/debug
+        bare() {{ ours "$@"; }}
+        measure bare cost {MIDDLE}
         "#
     ))?;
     let shorts = |run: &str| -> Result<Vec<f64>> {
@@ -91,8 +94,9 @@ pub fn slowdown() -> Result<Vec<Row>> {
     };
     let idle = each_second("idle-cost", MIDDLE)?;
     let percent = |run, seconds| each_second(run, seconds).map(|cost| (cost - idle) / 1e7);
-    let start =
-        |run| -> Result<f64> { Ok(shorts(run)?[1] - f64::from(SHORT) * each_second(run, LONG)?) };
+    let start = |run, seconds| -> Result<f64> {
+        Ok(shorts(run)?[1] - f64::from(SHORT) * each_second(run, seconds)?)
+    };
     let error = |run| shorts(run).map(|it| (it[2] - it[0]) / f64::from(LONG - SHORT) / 1e7);
     let work = "Slowdown of a busy program: profile-997, both stacks, the whole system";
     let deep = "The same, with stacks of 50 frames and 16 KiB";
@@ -110,9 +114,13 @@ pub fn slowdown() -> Result<Vec<Row>> {
             Unit::Percent,
             percent("floor-cost", MIDDLE)?,
         ),
-        Row::new("The start and end of such a run", Unit::Instructions, start("ours-cost")?)
-            .beside("DTrace", start("peer-cost")?)
+        Row::new("The start and end of such a run", Unit::Instructions, start("ours-cost", LONG)?)
+            .beside("DTrace", start("peer-cost", LONG)?)
             .target_in_units(150e6),
+        Row::new("With no debug files: the slowdown", Unit::Percent, percent("bare-cost", MIDDLE)?)
+            .beside("DTrace", percent("peer-cost", LONG)?),
+        Row::new("With no debug files: the start", Unit::Instructions, start("bare-cost", MIDDLE)?)
+            .beside("DTrace", start("peer-cost", LONG)?),
     ];
     Ok(rows.into_iter().chain(figures.longest("profile-997")?).collect())
 }
@@ -142,28 +150,32 @@ pub fn starvation() -> Result<Vec<Row>> {
 pub fn parked() -> Result<Vec<Row>> {
     const THREADS: u32 = 10_000;
     const SHORT: u32 = 100;
-    const LONG: u32 = 600;
+    /// The start with so many threads varies by some 25 M instructions.
+    const LONG: u32 = 4100;
+    /// Enough with few threads.
+    const MIDDLE: u32 = 600;
     let figures = count_instructions(&format!(
         r#"
         measure() {{
             warm sample -n {SHORT}
             cost $1.short sample -n {SHORT}
-            cost $1.long sample -n {LONG}
+            cost $1.long sample -n $2
             echo "$1.walk $(sysctl -n debug.sample_bench.walk_ns)"
         }}
-        measure few
+        measure few {MIDDLE}
         park {THREADS}
-        measure many
+        measure many {LONG}
         longest
         "#
     ))?;
     let round =
-        |name| Ok::<_, anyhow::Error>(figures.growth(name, "cost")? / f64::from(LONG - SHORT));
-    let ours = (round("many")? - round("few")?) / f64::from(THREADS);
+        |name, rounds| figures.growth(name, "cost").map(|it| it / f64::from(rounds - SHORT));
+    let many = round("many", LONG)?;
+    let ours = (many - round("few", MIDDLE)?) / f64::from(THREADS);
     let bare = (figures.get("many.walk")? - figures.get("few.walk")?) / f64::from(THREADS);
     let row = Row::new("A parked thread, each round, among 10,000", Unit::Instructions, ours);
     let row = row.beside("a bare list walk", bare).target_in_units(12.0);
-    let all = Row::new("10,000 threads at 100 Hz, all told", Unit::Percent, round("many")? / 1e5);
+    let all = Row::new("10,000 threads at 100 Hz, all told", Unit::Percent, many / 1e5);
     Ok([row, all.target(1.5)]
         .into_iter()
         .chain(figures.longest("10,000 threads in one process")?)

@@ -198,25 +198,30 @@ impl Draft {
         }
         for row in piece.tables.rows(&SPANS) {
             let [thread, stack, wait, first_round, rounds, since, known, waker, pid, tid] = row;
-            let span = Span {
-                thread: threads.id(thread)?,
-                stack: stacks.id(stack)?,
-                wait: waits.id(wait)?,
-                first_round,
-                end_round: first_round.saturating_add(rounds.wrapping_sub(1)),
-                since_ns: since.cast_signed(),
-                since_is_known: known != 0,
-                waker: match waker {
-                    1 => Some(Waker::Timer),
-                    2 => Some(Waker::Interrupt),
-                    3 => Some(Waker::Thread { pid: narrow(pid)?, tid: narrow(tid)? }),
-                    _ => None,
+            let thread = threads.id(thread)?;
+            let mut span = match (stack, self.open.remove(&thread)) {
+                (0, Some(open)) => open,
+                _ => Span {
+                    thread,
+                    stack: stacks.id(stack)?,
+                    wait: waits.id(wait)?,
+                    first_round,
+                    end_round: 0,
+                    since_ns: since.cast_signed(),
+                    since_is_known: known != 0,
+                    waker: None,
                 },
             };
+            span.end_round = span.first_round.saturating_add(rounds.wrapping_sub(1));
+            span.waker = match waker {
+                1 => Some(Waker::Timer),
+                2 => Some(Waker::Interrupt),
+                3 => Some(Waker::Thread { pid: narrow(pid)?, tid: narrow(tid)? }),
+                _ => None,
+            };
             if rounds == 0 {
-                self.open.insert(span.thread, span);
+                self.open.insert(thread, span);
             } else {
-                self.open.remove(&span.thread);
                 spans.push(span);
             }
         }

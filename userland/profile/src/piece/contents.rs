@@ -165,7 +165,8 @@ pub(super) const SAMPLES: Layout<8> = Layout(
         ("spin", Row),
     ],
 );
-/// `rounds` is one more than the wait's, or 0 if it is open. It replaces the thread's open wait.
+/// `rounds` is one more than the wait's, or 0 if it is open. It replaces the thread's open wait,
+/// and with no `stack` takes from that all but `rounds` and the waker.
 /// `waker` is 0 if it is not known, 1 for a timer, 2 for an interrupt and 3 for a thread.
 pub(super) const SPANS: Layout<10> = Layout(
     "spans",

@@ -7,6 +7,7 @@ use crate::{
     index::Index,
     tables::{Tables, limit_inline_depth},
 };
+use rustc_hash::FxHashSet;
 use std::mem;
 
 /// What a segment's pieces have held so far.
@@ -14,6 +15,8 @@ use std::mem;
 pub(crate) struct Progress {
     has_begun: bool,
     sent: Sent,
+    /// The threads whose waits a piece has left open.
+    open: FxHashSet<ThreadId>,
     /// The rows that have changed since the last piece, and the mappings that were added.
     pub images: Vec<ImageId>,
     pub processes: Vec<ProcessId>,
@@ -100,23 +103,32 @@ impl Progress {
             ]
         });
         piece.tables.put(&SAMPLES, samples);
-        let ended =
-            profile.spans.iter().map(|it| (it, (it.end_round - it.first_round).saturating_add(1)));
+        self.spans(&profile.spans, begun, &mut piece);
+        piece.words = words.0.rows().to_vec();
+        piece
+    }
+
+    fn spans(&mut self, ended: &[Span], begun: &[&Span], piece: &mut Piece) {
+        let ended = ended.iter().map(|it| (it, (it.end_round - it.first_round).saturating_add(1)));
+        let (mut first_round, mut since) = (0, 0);
         let spans = ended.chain(begun.iter().map(|&it| (it, 0))).map(|(it, rounds)| {
-            let (thread, stack, wait) = (it.thread.number(), it.stack.number(), it.wait.number());
-            let since = it.since_ns.cast_unsigned();
             let [waker, pid, tid] = match it.waker {
                 None => [0; 3],
                 Some(Waker::Timer) => [1, 0, 0],
                 Some(Waker::Interrupt) => [2, 0, 0],
                 Some(Waker::Thread { pid, tid }) => [3, pid.into(), tid.into()],
             };
-            let known = it.since_is_known.into();
-            [thread, stack, wait, it.first_round, rounds, since, known, waker, pid, tid]
+            // What was told at a wait's start is not told again, and so is stored as zeros.
+            let [stack, wait, known] = if rounds != 0 && self.open.remove(&it.thread) {
+                [0; 3]
+            } else {
+                (first_round, since) = (it.first_round, it.since_ns.cast_unsigned());
+                [it.stack.number(), it.wait.number(), it.since_is_known.into()]
+            };
+            [it.thread.number(), stack, wait, first_round, rounds, since, known, waker, pid, tid]
         });
         piece.tables.put(&SPANS, spans);
-        piece.words = words.0.rows().to_vec();
-        piece
+        self.open.extend(begun.iter().map(|it| it.thread));
     }
 
     fn code(&mut self, profile: &Profile, piece: &mut Piece, words: &mut Words) {

@@ -3,7 +3,7 @@
 mod kallsyms;
 mod search;
 
-use crate::{Detail, Files, Function, Image, Location, SourceFrame, demangle};
+use crate::{Detail, Files, Function, Image, Location, SourceFrame, demangle, symtab::SymbolTable};
 use kallsyms::Kallsyms;
 use std::{
     ops::Range,
@@ -49,6 +49,8 @@ pub struct KernelCode {
     kernel: Arc<Shared>,
     loaded: LoadedImage,
     image: OnceLock<Option<Image>>,
+    /// With [`Files::with_names_only`], these stand in for the image.
+    symbols: OnceLock<Option<SymbolTable>>,
 }
 
 impl Kernel {
@@ -69,7 +71,12 @@ impl Kernel {
         if !loaded.is_module {
             self.0.main.get_or_init(|| loaded.clone());
         }
-        KernelCode { kernel: self.0.clone(), loaded, image: OnceLock::new() }
+        KernelCode {
+            kernel: self.0.clone(),
+            loaded,
+            image: OnceLock::new(),
+            symbols: OnceLock::new(),
+        }
     }
 }
 
@@ -113,7 +120,14 @@ impl KernelCode {
     /// FreeBSD runs the kernel at its link addresses, and links modules from 0.
     fn lookup_in_file(&self, address: u64, detail: Detail) -> Option<Location> {
         let base = if self.loaded.is_module { self.loaded.range.start } else { 0 };
-        let mut location = self.image()?.lookup(address.checked_sub(base)?, detail);
+        let address = address.checked_sub(base)?;
+        let copy = || search::freebsd(&self.kernel, &self.loaded)?.into_all_symbols();
+        let symbol = (self.kernel.files.names_only && detail == Detail::Names)
+            .then(|| self.symbols.get_or_init(copy).as_ref()?.at(address));
+        let mut location = match symbol.flatten() {
+            Some(symbol) => Location { function: Some(symbol.function()), source: Vec::new() },
+            None => self.image()?.lookup(address, detail),
+        };
         if let Some(function) = &mut location.function {
             function.start += base;
         }

@@ -1,8 +1,14 @@
 //! Made-up running kernels, whose files are real.
 
-use crate::support::{INLINED, Lab, OUTER_LINES, describe};
-use sample_symbols::{Detail, Files, Kernel, KernelCode, LoadedImage};
-use std::ops::Range;
+use crate::support::{INLINED, Lab, OUTER_LINES, describe, name};
+use sample_guard::{Error, Metadata, Volume};
+use sample_symbols::{Bytes, Detail, Files, Kernel, KernelCode, LoadedImage, Opener};
+use std::{
+    fs::File,
+    ops::Range,
+    path::Path,
+    sync::{Arc, Mutex},
+};
 
 const LINKED_AT: u64 = 0xffff_ffff_8020_0000;
 const MODULE_AT: u64 = 0xffff_ffff_8300_0000;
@@ -82,6 +88,45 @@ fn a_freebsd_kernel_is_used_only_with_the_running_build_id() {
 
     let files = Files::direct().with_debug_dirs(vec![lab.path("saved")]);
     assert_eq!(function(&running(&files), outer), Some(("outer".into(), outer)));
+}
+
+/// Keeps a hold on the contents of each file that it opens.
+#[derive(Debug, Default)]
+struct Library(Mutex<Vec<Arc<[u8]>>>);
+
+impl Opener for Library {
+    fn open(&self, path: &Path, _: &Volume) -> Result<(Bytes, Metadata), Error> {
+        let (_, metadata) = sample_guard::open_regular(path)?;
+        let bytes = Arc::<[u8]>::from(std::fs::read(path)?);
+        self.0.lock().unwrap().push(bytes.clone());
+        Ok((bytes.into(), metadata))
+    }
+
+    fn open_text(&self, path: &Path) -> Result<File, Error> {
+        Ok(File::open(path)?)
+    }
+}
+
+#[test]
+fn for_names_alone_no_kernel_or_debug_file_is_held() {
+    require!("clang", "ld.lld", "llvm-objcopy");
+    let lab = Lab::with(&[]);
+    let (build_id, outer) = (kernels(&lab), lab.symbol("kernel", "outer").start);
+    lab.copy("kernel", "program");
+    lab.split("program");
+    for (names_only, held) in [(false, 3), (true, 1)] {
+        let library = Arc::new(Library::default());
+        let files = Files::through(library.clone()).with_names_only(names_only);
+        let kernel = Kernel::new(&files, "15.1", None);
+        let kernel = code(&kernel, &lab, "kernel", LINKED_AT..MODULE_AT, Some(build_id.clone()));
+        let program = files.open(&lab.path("program")).unwrap();
+        assert_eq!(function(&kernel, outer), Some(("outer".into(), outer)));
+        assert_eq!(name(&program, outer).as_deref(), Some("outer"));
+        let is_held = |bytes: &&Arc<[u8]>| Arc::strong_count(bytes) > 1;
+        assert_eq!(library.0.lock().unwrap().iter().filter(is_held).count(), held);
+        assert_eq!(describe(&kernel.lookup(outer, Detail::Lines)), OUTER_LINES);
+        assert_eq!(describe(&program.lookup(outer, Detail::Lines)), OUTER_LINES);
+    }
 }
 
 #[test]
