@@ -114,11 +114,11 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     // Every storm stands still from when memory runs out until the kill, which is slow by default.
     case.run("sysctl", &["vm.pageout_oom_seq=2", "vm.pfault_oom_wait=1"]).succeeds();
     let script = r#"
-        profile-23 { @[stack(4), ustack(4)] = count(); fired++; }
+        profile-3 { @[stack(4), ustack(4)] = count(); fired++; }
         tick-1s /fired/ { printf(" fired=%d", fired); fired = 0; trunc(@); }"#;
     case.run("kldload", &["-n", "profile"]).succeeds();
-    // DTrace's timer skips no slot, so on a slow machine it can hold a CPU until its watchdog ends
-    // it. Hence the low rate and the loop. With -w there is no watchdog, and the guest would hang.
+    // DTrace's timer skips no slot, and under emulation a firing can take 40 ms. A higher rate would
+    // then hold every CPU for good. Its watchdog can also end it, hence the loop.
     let again = r#"while :; do dtrace -x nolibs -n "$0"; sleep 1; done"#;
     let dtrace = Program::spawn(Command::new("sh").args(["-c", again, script]));
     dtrace.wait_for_stderr("matched");
