@@ -122,7 +122,6 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let again = r#"while :; do dtrace -x nolibs -n "$0"; sleep 1; done"#;
     let dtrace = Program::spawn(Command::new("sh").args(["-c", again, script]));
     dtrace.wait_for_stderr("matched");
-    // This comes first, as it starts by filling most of the memory.
     let shortage = (seconds() >= MEMORY_SECONDS).then(|| case.start(&storm, &["memory"]));
     let storms = ["forks", "threads", "libraries", "jails", "modules", "signals"]
         .map(|kind| case.start(&storm, &[kind]));
