@@ -4,7 +4,8 @@ use super::{Setting, sysctl};
 use sample_vm_tests::{Case, Program, fixture, measured};
 use std::time::{Duration, Instant};
 
-/// It goes by the kernel's own account of CPU time, which a slow or busy host does not change.
+/// This is of the timers, sweeps and readers, which outrank every program. Unwinding and writing
+/// do not, and their share grows on a slow host, so they are put last. `bench starvation` has all.
 #[test]
 fn many_runs_at_the_top_rate_over_many_threads_leave_half_of_the_machine() {
     let case = Case::alone();
@@ -17,6 +18,10 @@ fn many_runs_at_the_top_rate_over_many_threads_leave_half_of_the_machine() {
         case.start_run(&["record", "-o", &file, "-s", "0.2", "--last", "1s"])
     };
     let runs = Vec::from_iter((0..cpus + 1).map(run));
+    for run in &runs {
+        // SAFETY: this takes no pointers.
+        assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, run.id() as _, 20) }, 0);
+    }
     let spinners = Vec::from_iter((0..4 * cpus).map(|_| case.start(&chain, &["spin"])));
     let used = || spinners.iter().map(Program::cpu_time).sum::<Duration>();
 
