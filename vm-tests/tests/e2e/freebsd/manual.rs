@@ -71,6 +71,7 @@ fn every_command_in_the_manual_runs() {
         let is_reader = ["report", "diff", "klog"].iter().any(|it| line[7..].starts_with(it));
         let line = line.replacen("sample", "exec sample", 1);
         let line = if is_reader { line } else { with_verbosity(&line) };
+        let line = if shown == "sample klog" { line + " <var/log/messages" } else { line };
         let run = Program::spawn(Command::new("sh").args(["-c", &line]).current_dir(case.path("")));
         if shown.starts_with("sample top") {
             run.finish().assert_says("sample why");
