@@ -114,6 +114,8 @@ impl<W: Write> Writer<W> {
         }
         self.stream.get_mut().extend(segment.to_le_bytes());
         self.stream.write_all(&raw)?;
+        // If output is still pending, a flush only gives that out, and leaves the block unended.
+        self.stream.flush()?;
         self.stream.flush()?;
         let mut stored = mem::take(self.stream.get_mut());
         while stored.len() * MAX_RATIO < raw.len() {

@@ -107,3 +107,24 @@ fn the_deepest_stack_and_the_longest_name_read_back() {
     write(&profile, &mut file).unwrap();
     assert!(read(&file[..]).unwrap() == profile);
 }
+
+/// The compressor works through a buffer of 32 KiB, and the decompressor through a window of that size.
+#[test]
+fn a_block_that_ends_near_the_end_of_a_buffer_is_whole() {
+    let mut state = 1_u64;
+    let noise = String::from_iter((0..66_000).map(|_| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        char::from((state >> 57) as u8)
+    }));
+    let same = "a".repeat(33_000);
+    let repetitive = (32_400..33_000).step_by(7).map(|length| &same[..length]);
+    let noisy = (30_000..65_000).step_by(199).map(|length| &noise[..length]);
+    for text in repetitive.chain(noisy) {
+        let mut builder = Builder::new(Run::default());
+        builder.name(text);
+        let (profile, mut file) = (builder.finish(), Vec::new());
+        write(&profile, &mut file).unwrap();
+        let again = read(&file[..]);
+        assert!(again.is_ok_and(|it| it == profile), "{} bytes", text.len());
+    }
+}
