@@ -155,7 +155,7 @@ impl NamesHandle {
         Named { loss: has_lost_lines.then(|| self.fatal("lines")), ..named }
     }
 
-    /// Whether a look at its lines would add neither a line nor a hint to a look at its names.
+    /// Whether a last look would add neither a wanted line nor a hint to a look at its names.
     pub fn has_only_names(&self) -> bool {
         self.ask(&self.namers.0.naming, &Order::HasOnlyNames).unwrap_or(false)
     }

@@ -58,6 +58,7 @@ impl Opener for Parent {
 
 struct State {
     files: Files,
+    names_only: bool,
     kernel: Option<Kernel>,
     images: FxHashMap<u64, Image>,
     kernel_code: FxHashMap<u64, KernelCode>,
@@ -73,6 +74,7 @@ pub fn serve(channel: Channel, options: &Options) -> Option<()> {
         .with_names_only(options.names_only);
     let mut state = State {
         files,
+        names_only: options.names_only,
         kernel: None,
         images: FxHashMap::default(),
         kernel_code: FxHashMap::default(),
@@ -108,9 +110,12 @@ impl State {
             Order::SymbolName(address) => encode(&image?.symbol_at(address).map(|it| it.name)),
             Order::Variable(address) => encode(&image?.variable_at(address)),
             Order::GoFrame(address) => encode(&image?.go_frame(address)),
-            Order::HasOnlyNames => encode(&image.is_some_and(|image| {
-                image.dwarf_path().is_none() && !image.is_go() && image.naming_hint().is_none()
-            })),
+            Order::HasOnlyNames => {
+                // To seek its DWARF would keep its debug file mapped.
+                let has_no_lines = |it: &Image| it.dwarf_path().is_none() && !it.is_go();
+                let adds_no_lines = self.names_only || image.is_some_and(has_no_lines);
+                encode(&(adds_no_lines && image.and_then(Image::naming_hint).is_none()))
+            }
             Order::LookUp(addresses, detail) => {
                 let look_up = |&address: &u64| match image {
                     Some(image) => Some(image.lookup(address, detail)),

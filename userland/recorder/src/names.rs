@@ -55,7 +55,11 @@ impl Names {
 
     /// Whether a second look at an address would add neither a line nor a hint for the user.
     pub fn has_only_names(&self) -> bool {
-        matches!(self, Self::File(image) if image.names().has_only_names())
+        match self {
+            Self::File(image) => image.names().has_only_names(),
+            Self::Kernel { code, .. } => code.has_only_names(),
+            Self::Missing { .. } | Self::Jit(_) => false,
+        }
     }
 
     /// Names places by their offsets from [`Self::base`]. This can take seconds.

@@ -155,7 +155,8 @@ impl NamingThread {
                 namings.notice("naming fell far behind the run, so some frames have no lines");
             }
             let detail = if is_behind { Detail::Names } else { self.detail };
-            let first = if image.names.has_only_names() { image.named_early } else { 0 };
+            let is_settled = image.named_early > 0 && image.names.has_only_names();
+            let first = if is_settled { image.named_early } else { 0 };
             self.name(namings, &mut image, first, Some(detail), waiting);
             return true;
         }

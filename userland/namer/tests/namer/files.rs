@@ -32,6 +32,20 @@ fn only_processes_without_privilege_read_a_file() {
 }
 
 #[test]
+fn for_names_alone_no_namer_keeps_a_debug_file() {
+    require_root!();
+    for names_only in [false, true] {
+        let program = Program::new();
+        program.run("objcopy --only-keep-debug a dwarf; objcopy -S --add-gnu-debuglink=dwarf a");
+        let image = program.open(&Namers::new(Options { names_only, ..patient() }));
+        assert_eq!(image.names().has_only_names(), names_only);
+        let maps = |pid| fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+        let maps = String::from_iter(program.namers().iter().map(maps));
+        assert_eq!(maps.contains(program.beside("dwarf").to_str().unwrap()), !names_only);
+    }
+}
+
+#[test]
 fn a_file_is_let_go_with_its_last_handle() {
     require_root!();
     let ([program, kept], namers) = ([Program::new(), Program::new()], Namers::new(patient()));

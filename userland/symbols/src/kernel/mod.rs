@@ -122,11 +122,12 @@ impl KernelCode {
         let base = if self.loaded.is_module { self.loaded.range.start } else { 0 };
         let address = address.checked_sub(base)?;
         let copy = || search::freebsd(&self.kernel, &self.loaded)?.into_all_symbols();
-        let symbol = (self.kernel.files.names_only && detail == Detail::Names)
-            .then(|| self.symbols.get_or_init(copy).as_ref()?.at(address));
-        let mut location = match symbol.flatten() {
-            Some(symbol) => Location { function: Some(symbol.function()), source: Vec::new() },
-            None => self.image()?.lookup(address, detail),
+        let is_enough = self.kernel.files.names_only && detail == Detail::Names;
+        let mut location = match is_enough.then(|| self.symbols.get_or_init(copy)) {
+            Some(Some(symbols)) => {
+                Location { function: Some(symbols.at(address)?.function()), source: Vec::new() }
+            }
+            _ => self.image()?.lookup(address, detail),
         };
         if let Some(function) = &mut location.function {
             function.start += base;

@@ -121,6 +121,7 @@ fn for_names_alone_no_kernel_or_debug_file_is_held() {
         let kernel = code(&kernel, &lab, "kernel", LINKED_AT..MODULE_AT, Some(build_id.clone()));
         let program = files.open(&lab.path("program")).unwrap();
         assert_eq!(function(&kernel, outer), Some(("outer".into(), outer)));
+        assert_eq!(function(&kernel, MODULE_AT - 1), None);
         assert_eq!(name(&program, outer).as_deref(), Some("outer"));
         let is_held = |bytes: &&Arc<[u8]>| Arc::strong_count(bytes) > 1;
         assert_eq!(library.0.lock().unwrap().iter().filter(is_held).count(), held);
