@@ -44,10 +44,39 @@ impl Coding {
 pub(super) struct Layout<const N: usize>(pub &'static str, pub [(&'static str, Coding); N]);
 
 type Name = Cow<'static, str>;
+type Table = BTreeMap<Name, Vec<i64>>;
+
+/// A smaller unit saves less than a byte of each value.
+const SMALLEST_UNIT: i64 = 256;
+
+fn name_of_unit(column: &str) -> String {
+    format!("{column}*")
+}
+
+fn unit_of(table: &Table, column: &str) -> i64 {
+    table.get(&*name_of_unit(column)).and_then(|it| it.first().copied()).unwrap_or(1)
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if a == 0 { b } else { gcd(b % a, a) }
+}
+
+/// Stores a column. Addresses of pages and rounded times are stored as multiples of their unit.
+fn insert(table: &mut Table, column: &'static str, mut values: Vec<i64>) {
+    let unit = values.iter().try_fold(0, |unit, &value| {
+        let unit = i64::try_from(gcd(unit, value.unsigned_abs())).ok()?;
+        (!(1..SMALLEST_UNIT).contains(&unit)).then_some(unit.cast_unsigned())
+    });
+    if let Some(unit @ 1..) = unit.filter(|_| values.len() > 4).map(u64::cast_signed) {
+        values.iter_mut().for_each(|value| *value /= unit);
+        table.insert(name_of_unit(column).into(), vec![unit]);
+    }
+    table.insert(column.into(), values);
+}
 
 /// Tables of columns.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Columns(BTreeMap<Name, BTreeMap<Name, Vec<i64>>>);
+pub(super) struct Columns(BTreeMap<Name, Table>);
 
 impl Columns {
     #[inline(always)]
@@ -66,8 +95,9 @@ impl Columns {
         if !columns[0].is_empty() {
             let named = layout.iter().zip(columns).enumerate();
             let needed = named.filter(|(at, (_, all))| *at == 0 || all.iter().any(|&it| it != 0));
-            let columns = needed.map(|(_, (&(name, _), all))| (name.into(), all));
-            self.0.insert((*table).into(), columns.collect());
+            let mut stored = Table::new();
+            needed.for_each(|(_, (&(name, _), all))| insert(&mut stored, name, all));
+            self.0.insert((*table).into(), stored);
         }
     }
 
@@ -79,9 +109,11 @@ impl Columns {
         let table = self.0.get(table);
         let columns =
             layout.map(|(name, _)| table.and_then(|it| it.get(name)).map_or(&[][..], |it| it));
+        let units = layout.map(|(name, _)| table.map_or(1, |it| unit_of(it, name)));
         let mut states = [0; N];
         (0..columns[0].len()).map(move |row| {
-            let stored = |at: usize| columns[at].get(row).copied().unwrap_or(0);
+            let stored =
+                |at: usize| columns[at].get(row).map_or(0, |it| it.wrapping_mul(units[at]));
             std::array::from_fn(|at| layout[at].1.load(stored(at), &mut states[at]))
         })
     }
@@ -93,16 +125,47 @@ impl Columns {
         column: &str,
         change: impl Fn(u64) -> u64,
     ) {
-        let &(_, coding) = layout.iter().find(|(name, _)| *name == column).expect("a column");
-        let (mut old, mut new) = (0, 0);
-        for stored in self.0.get_mut(*table).and_then(|it| it.get_mut(column)).into_iter().flatten()
-        {
-            *stored = coding.store(change(coding.load(*stored, &mut old)), &mut new);
+        let &(column, coding) = layout.iter().find(|(name, _)| *name == column).expect("a column");
+        let Some(table) = self.0.get_mut(*table) else { return };
+        let Some(mut values) = table.remove(column) else { return };
+        let (unit, mut old, mut new) = (unit_of(table, column), 0, 0);
+        for stored in &mut values {
+            let value = coding.load(stored.wrapping_mul(unit), &mut old);
+            *stored = coding.store(change(value), &mut new);
         }
+        table.remove(&*name_of_unit(column));
+        insert(table, column, values);
     }
 
     /// How many numbers there are.
     pub fn size(&self) -> usize {
         self.0.values().flat_map(BTreeMap::values).map(Vec::len).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIMES: Layout<1> = Layout("table", [("time", Coding::Delta)]);
+
+    fn times(columns: &Columns) -> Vec<u64> {
+        columns.rows(&TIMES).flatten().collect()
+    }
+
+    #[test]
+    fn multiples_of_a_unit_are_stored_small_and_read_back_whole() {
+        let mut columns = Columns::default();
+        columns.put(&TIMES, [4096, 0, 8192, 8192, 20480].map(|it| [it]).into_iter());
+        assert_eq!(columns.0["table"]["time"], [1, -1, 2, 0, 3]);
+        assert_eq!(times(&columns), [4096, 0, 8192, 8192, 20480]);
+        columns.change(&TIMES, "time", |it| it / 1000 * 1000);
+        assert_eq!(times(&columns), [4000, 0, 8000, 8000, 20000]);
+        columns.change(&TIMES, "time", |it| it + 1);
+        assert_eq!(times(&columns), [4001, 1, 8001, 8001, 20001]);
+
+        let extremes = [0, 1 << 63, 0, 1 << 63, 0];
+        columns.put(&TIMES, extremes.map(|it| [it]).into_iter());
+        assert_eq!(times(&columns), extremes);
     }
 }
