@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             assert!(!gone.contains(&process.key), "described after it was gone");
             known.insert(process.key);
         }
-        Event::ProcessGone(key) => {
+        Event::ProcessGone { key, .. } => {
             known.remove(&key);
             gone.insert(key);
         }

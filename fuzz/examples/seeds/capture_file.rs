@@ -70,7 +70,7 @@ fn record(resource: Resource, variant: usize) -> io::Result<Vec<u8>> {
     builder.notice("note");
     builder.end_wait(1, 1, 11 + variant as u64);
     builder.rounds(19);
-    builder.process_gone(1);
+    builder.process_gone(1, None);
     writer.append(&builder.next_segment())?;
     writer.append(&Namings::new(0).finish())?;
     builder.rounds(25);

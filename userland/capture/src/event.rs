@@ -16,7 +16,12 @@ pub enum Event<'a> {
     /// A process, before any of its samples, and again if what is known of it changes.
     Process(&'a Process),
     /// No later event refers to this process.
-    ProcessGone(ProcessKey),
+    ProcessGone {
+        /// Which.
+        key: ProcessKey,
+        /// When it exited or ran another program, unless that was just now.
+        ended: Option<u64>,
+    },
     /// A kernel module was loaded. It replaces any earlier one at its addresses.
     KernelImage(&'a KernelImage),
     /// A BPF program was loaded. It replaces any earlier one at its addresses.

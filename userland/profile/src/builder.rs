@@ -149,14 +149,17 @@ impl Builder {
         }
     }
 
-    /// Notes that the process `key` has exited or run another program. Its waits end.
-    pub fn process_gone(&mut self, key: u64) {
+    /// Notes that the process `key` has exited or run another program, at `ended_ns` or else just now.
+    /// Its waits end.
+    pub fn process_gone(&mut self, key: u64, ended_ns: Option<u64>) {
         self.last_thread = None;
         let Some(gone) = self.live.remove(&key) else { return };
         for thread in gone.threads.into_values() {
             self.close_wait(thread, self.tables.profile.rounds.end);
         }
-        self.tables.profile.processes[gone.id].end_ns = Some(self.tables.profile.time_ns.end);
+        let Profile { processes, time_ns, .. } = &mut self.tables.profile;
+        let end_ns = ended_ns.map_or(time_ns.end, |ns| ns.min(time_ns.end));
+        processes[gone.id].end_ns = Some(end_ns.max(processes[gone.id].start_ns));
         self.progress.processes.push(gone.id);
     }
 

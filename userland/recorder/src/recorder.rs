@@ -153,7 +153,7 @@ impl Recorder {
                 self.builder().end_wait(process.0, tid, end_round);
             }
             Event::Process(process) => self.process(process),
-            Event::ProcessGone(key) => self.process_gone(key),
+            Event::ProcessGone { key, ended } => self.process_gone(key, ended),
             Event::KernelImage(image) => {
                 self.kernel.load(image, &mut self.catalog);
                 self.repeats.forget();
@@ -274,12 +274,12 @@ impl Recorder {
         self.builder().process(process.key.0, row);
     }
 
-    fn process_gone(&mut self, key: ProcessKey) {
+    fn process_gone(&mut self, key: ProcessKey, ended: Option<u64>) {
         self.mapped.may_be_unused = true;
         if let Some(serial) = self.processes.remove(&key).and_then(|gone| gone.generated) {
             self.catalog.retire(serial);
         }
-        self.builder().process_gone(key.0);
+        self.builder().process_gone(key.0, ended);
     }
 
     /// A wait with what the last snapshot's frames and its program's symbols add.

@@ -154,7 +154,8 @@ impl Owners<'_> {
             |pid, name: &[u8]| Owner { pid, tid: None, name: text(name).unwrap_or_default() };
         if self.sees_children {
             let pids = if only == 0 { 0..=u32::MAX } else { only..=only };
-            let seen = self.processes.children(parent.pid, pids, parent.time);
+            let origin_ns = self.lookups.origin_ns();
+            let seen = self.processes.children(parent.pid, pids, parent.time, origin_ns);
             return seen.take(MAX_OWNERS).map(|child| owner(child.pid, &child.name)).collect();
         }
         let listed = self.lookups.processes(parent.time);

@@ -44,6 +44,11 @@ impl Program {
         self.ended.is_none_or(|ended| time < ended)
     }
 
+    /// `gone` is that of its process.
+    fn farewell(&self, gone: Option<u64>) -> Event<'static> {
+        Event::ProcessGone { key: self.process.key, ended: self.ended.or(gone) }
+    }
+
     /// Tells of the process if it is new or has changed.
     pub fn announce(&mut self, sink: &mut dyn FnMut(Event<'_>)) {
         if !self.announced || self.changed {
@@ -57,7 +62,9 @@ impl Program {
 #[derive(Default)]
 struct Life {
     programs: Vec<Program>,
-    gone: bool,
+    /// When it exited, or was found to have.
+    gone: Option<u64>,
+    first_described: Option<u64>,
     parent: u32,
 }
 
@@ -117,6 +124,7 @@ impl Processes {
         }
         let inherited = (!self.lives.contains_key(&identity)).then(|| self.forked_from(fixed));
         let life = self.lives.entry(identity).or_default();
+        life.first_described.get_or_insert(fixed.time);
         self.by_parent.remove(&(std::mem::replace(&mut life.parent, fixed.parent), identity));
         self.by_parent.insert((fixed.parent, identity));
         self.latest.insert(fixed.pid, fixed.born);
@@ -157,7 +165,7 @@ impl Processes {
         if fixed.event == ProcessEvent::EXIT {
             // Should its pid be used again before the next sweep, no record will say that it is gone.
             self.endings.push_back((fixed.time, identity));
-            life.gone = true;
+            life.gone = Some(fixed.time);
         }
     }
 
@@ -182,7 +190,7 @@ impl Processes {
     fn end_life(&mut self, identity: Identity, time: u64) {
         self.followed.remove(&identity.0);
         if let Some(life) = self.lives.get_mut(&identity) {
-            life.gone = true;
+            life.gone.get_or_insert(time);
             self.endings.push_back((time, identity));
         }
     }
@@ -209,7 +217,7 @@ impl Processes {
         }
         let Some(life) = self.lives.get(&(thread.pid, thread.born)) else { return true };
         let program = life.programs.iter().find(|program| program.lasted_until(thread.time));
-        !life.gone
+        life.gone.is_none()
             && program.is_none_or(|it| {
                 it.ended.is_none() && it.spaces.is_behind(thread.time, thread.map_version)
             })
@@ -231,17 +239,17 @@ impl Processes {
             let gone = life.gone;
             let is_over = |program: &Program| match program.ended {
                 Some(ended) => long_ago(ended),
-                None => (gone || program.number.is_none()) && long_ago(program.described),
+                None => (gone.is_some() || program.number.is_none()) && long_ago(program.described),
             };
             for program in life.programs.extract_if(.., |it| is_over(it) && it.open_waits == 0) {
                 if program.announced {
-                    sink(Event::ProcessGone(program.process.key));
+                    sink(program.farewell(gone));
                 }
             }
             if life.programs.is_empty() {
                 self.by_parent.remove(&(life.parent, identity));
                 self.lives.remove(&identity);
-            } else if gone || life.programs.iter().any(is_over) {
+            } else if gone.is_some() || life.programs.iter().any(is_over) {
                 self.endings.push_back((time, identity));
             }
         }
@@ -249,11 +257,12 @@ impl Processes {
 
     /// Tells of the processes that exited in the run's last moments.
     pub fn finish(&self, sink: &mut dyn FnMut(Event<'_>)) {
-        let programs = self.lives.values().flat_map(|life| {
-            life.programs.iter().filter(|it| it.announced && (life.gone || it.ended.is_some()))
-        });
-        let keys = BTreeSet::from_iter(programs.map(|program| program.process.key));
-        keys.into_iter().for_each(|key| sink(Event::ProcessGone(key)));
+        let all =
+            self.lives.values().flat_map(|life| life.programs.iter().map(|it| (it, life.gone)));
+        let over = all.filter(|(it, gone)| it.announced && it.ended.or(*gone).is_some());
+        let mut over = Vec::from_iter(over);
+        over.sort_unstable_by_key(|(it, _)| it.process.key);
+        over.into_iter().for_each(|(it, gone)| sink(it.farewell(gone)));
     }
 
     pub fn current(&self, identity: Identity) -> Option<&Process> {
@@ -262,22 +271,27 @@ impl Processes {
 
     /// The process that has this pid now, if the run has seen it.
     pub fn living(&self, pid: u32) -> Option<&Process> {
-        let life = self.lives.get(&(pid, *self.latest.get(&pid)?)).filter(|life| !life.gone)?;
+        let life =
+            self.lives.get(&(pid, *self.latest.get(&pid)?)).filter(|life| life.gone.is_none())?;
         life.programs.last().filter(|it| it.ended.is_none()).map(|it| &it.process)
     }
 
-    /// The children among `pids` that had not exited by `time`, by pid.
+    /// The children among `pids` that were alive at `time`, by pid. Later records have been taken
+    /// in already. `origin_ns` is the uptime when the run began.
     pub fn children(
         &self,
         parent: u32,
         pids: RangeInclusive<u32>,
         time: u64,
+        origin_ns: u64,
     ) -> impl Iterator<Item = &Process> {
         let children = (parent, (*pids.start(), 0))..=(parent, (*pids.end(), u64::MAX));
         self.by_parent.range(children).filter_map(move |(_, identity)| {
             let life = self.lives.get(identity)?;
-            let program = life.programs.last().filter(|it| !life.gone || it.described >= time)?;
-            Some(&program.process)
+            let was_born = life.first_described.is_some_and(|first| first <= time)
+                || identity.1.saturating_mul(1000) <= origin_ns.saturating_add(time);
+            let program = life.programs.last().filter(|_| was_born)?;
+            (life.gone.is_none() || program.described >= time).then_some(&program.process)
         })
     }
 }

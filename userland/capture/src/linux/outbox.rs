@@ -71,7 +71,7 @@ impl Output {
     pub fn deliver(&self, kernel_depth: usize, sink: &mut dyn FnMut(Event<'_>)) {
         match *self {
             Self::Process(ref process) => sink(Event::Process(process)),
-            Self::ProcessGone(key) => sink(Event::ProcessGone(key)),
+            Self::ProcessGone(key) => sink(Event::ProcessGone { key, ended: None }),
             Self::KernelImage(ref image) => sink(Event::KernelImage(image)),
             Self::KernelFunction(ref function) => sink(Event::KernelFunction(function)),
             Self::Running { ref sight, probe, cpu, mode } => sight.lend(kernel_depth, |snapshot| {

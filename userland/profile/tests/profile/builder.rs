@@ -41,9 +41,24 @@ fn waits_end_on_waking_on_exit_and_with_the_run() {
     }
     builder.end_wait(1, 7, 200);
     builder.rounds(300);
-    builder.process_gone(2);
+    builder.process_gone(2, None);
     builder.rounds(500);
     let spans = builder.finish().spans;
     assert_eq!(Vec::from_iter(spans.iter().map(|span| span.end_round)), [200, 300, 500]);
     assert_eq!((spans[0].since_ns, spans[0].since_is_known), (-100, true));
+}
+
+#[test]
+fn a_process_ends_when_it_did_however_late_that_is_told() {
+    let mut builder = script::builder();
+    let round_ns = builder.profile().run.interval_ns;
+    builder.rounds(10);
+    (0..4).for_each(|key| _ = builder.thread(key, 7, b""));
+    builder.rounds(90);
+    for (key, round) in (0..).zip([Some(20), Some(5), Some(99), None]) {
+        builder.process_gone(key, round.map(|round| round * round_ns));
+    }
+    let profile = builder.finish();
+    let ends = profile.processes.rows().iter().map(|it| it.end_ns.unwrap() / round_ns);
+    assert_eq!(Vec::from_iter(ends), [20, 10, 90, 90]);
 }

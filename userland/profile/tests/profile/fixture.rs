@@ -79,7 +79,7 @@ fn run(first_second_ends: impl FnOnce(&mut Builder)) -> Builder {
     first_second_ends(&mut b);
 
     b.thread(1, 100_131, b"renamed");
-    b.process_gone(1);
+    b.process_gone(1, None);
     b.end_wait(2, 1, 150);
     b.notice("a notice");
     b.rounds(200);

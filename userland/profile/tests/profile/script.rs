@@ -173,7 +173,7 @@ pub fn play(builder: &mut Builder, step: &Step) {
                 Mapping { start, end: start.wrapping_add(length), offset: length / 2, image },
             );
         }
-        Step::Gone(key) => builder.process_gone(*key),
+        Step::Gone(key) => builder.process_gone(*key, None),
         &Step::Run { ref who, stack: ref frames, probe, mode, lateness_ns } => {
             let (thread, stack) =
                 (builder.thread(who.key, who.tid, &who.name), stack(builder, frames));

@@ -77,7 +77,7 @@ fn churn(seconds: u64, mut after_each: impl FnMut(&mut Stream)) -> Vec<u8> {
             lateness_ns,
             spin: None,
         });
-        builder.process_gone(second);
+        builder.process_gone(second, None);
         script::play(builder, &Step::Beat { rounds: 100, lost: 1, cuts: false });
         after_each(&mut stream);
     }

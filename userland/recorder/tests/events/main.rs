@@ -35,7 +35,7 @@ fn a_reused_pid_and_address_keep_each_lifetimes_names() {
         run.name_all();
         // This place is first named when the map is already the next program's.
         run.running(key, 7, &[CODE + 32]);
-        run.recorder.event(Event::ProcessGone(ProcessKey(key)));
+        run.recorder.event(Event::ProcessGone { key: ProcessKey(key), ended: None });
     }
     let expected = ["first first_hot", "first first_hot", "second second_hot", "second second_hot"];
     assert_eq!(leaves(&run.finish()), expected);
@@ -120,7 +120,7 @@ fn segments_stay_small_and_named_while_processes_come_and_go() {
             run.process(second, 2, "brief");
             run.space = Arc::clone(&brief);
             (0..10).for_each(|place| run.running(second, 2, &[CODE + place]));
-            run.recorder.event(Event::ProcessGone(ProcessKey(second)));
+            run.recorder.event(Event::ProcessGone { key: ProcessKey(second), ended: None });
             run.space = Arc::clone(&generated);
             run.running(0, 1, &[CODE + second % 500]);
             run.pass(SECOND_ROUNDS);

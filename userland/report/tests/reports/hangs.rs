@@ -133,7 +133,7 @@ fn one_free_owner_or_one_free_thread_of_it_breaks_a_cycle() {
 #[test]
 fn a_deadlock_counts_if_it_is_killed_or_is_older_than_the_run() {
     let mut killed = scene(&[(11, 0..100, mutex(12)), (12, 0..100, mutex(11))]);
-    killed.builder.process_gone(1);
+    killed.builder.process_gone(1, None);
     assert_has(&text(&killed.finish(300)), "each other for 1 s, until 1 s into the run\n");
 
     let mut one_look = Scene::new();

@@ -1,6 +1,7 @@
 //! The decoder, on made-up streams.
 
 mod ages;
+mod lives;
 
 use super::{
     decoder::{Decoder, take_whole_records},

@@ -138,7 +138,7 @@ impl Run {
         }
         match event {
             Event::Process(process) => drop(self.live.insert(process.key)),
-            Event::ProcessGone(key) => {
+            Event::ProcessGone { key, .. } => {
                 assert!(self.live.remove(&key) && self.open.keys().all(|open| open.0 != key));
             }
             Event::Running(_) => self.ran += 1,
