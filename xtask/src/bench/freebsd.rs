@@ -80,6 +80,8 @@ pub fn slowdown() -> Result<Vec<Row>> {
         mount -t tmpfs tmpfs /usr/lib/debug
         bare() {{ ours "$@"; }}
         measure bare cost {MIDDLE}
+        running() {{ "$@" sample record -o capture --probe profile-997 --state running -n $((seconds * 100)); }}
+        measure running cost {MIDDLE}
         "#
     ))?;
     let shorts = |run: &str| -> Result<Vec<f64>> {
@@ -122,7 +124,22 @@ pub fn slowdown() -> Result<Vec<Row>> {
         Row::new("With no debug files: the start", Unit::Instructions, start("bare-cost", MIDDLE)?)
             .beside("DTrace", start("peer-cost", LONG)?),
     ];
-    Ok(rows.into_iter().chain(figures.longest("profile-997")?).collect())
+    let own_time =
+        figures.get("running-cost.long.time")? - figures.get("running-cost.short2.time")?;
+    let own = own_time / f64::from(MIDDLE - SHORT) / 1e7;
+    let [all, bare] = [percent("ours-cost", LONG)?, percent("bare-cost", MIDDLE)?];
+    let [running, floor] = [percent("running-cost", MIDDLE)?, percent("floor-cost", MIDDLE)?];
+    let parts = [
+        ("the kernel's timer", floor),
+        ("the module", running - own - floor),
+        ("the process of `sample`", own),
+        ("the threads that wait", bare - running),
+        ("lines from debug files", all - bare),
+    ];
+    let parts = parts.map(|(part, percent)| {
+        Row::new(format!("A sample: {part}"), Unit::Instructions, percent * 1e7 / 997.0)
+    });
+    Ok(rows.into_iter().chain(parts).chain(figures.longest("profile-997")?).collect())
 }
 
 pub fn starvation() -> Result<Vec<Row>> {

@@ -183,6 +183,7 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
                 last = Some(next.join().unwrap());
                 assert_eq!(company.iter().position(|it| it.has_exited()), None, "one has ended");
             }
+            last.inspect(|(_, stream)| _ = stream.accounts());
         });
         let outcome = sampler.join();
         stop.store(true, Relaxed);

@@ -1,7 +1,8 @@
 //! The workloads and meters of the guest benchmarks.
 //!
 //! ```text
-//! guest-bench cost NAME COMMAND...    prints the time that COMMAND takes from a busy thread
+//! guest-bench cost NAME COMMAND...    prints the time that COMMAND takes from a busy thread,
+//!                                     and its usage
 //! guest-bench deep NAME COMMAND...    the same, from one whose stack has 50 frames and 16 KiB
 //! guest-bench usage NAME COMMAND...   prints COMMAND's own CPU time and peak memory
 //! guest-bench ping-pong               prints the seconds that two processes take to pass a byte
@@ -67,6 +68,7 @@ fn cost(name: &str, work: fn(), command: &mut Command) -> io::Result<()> {
     let started = Instant::now();
     let steps = spin_beside(work, || finish(command))?;
     println!("{name}.cost {:.0}", started.elapsed().as_nanos() as f64 - steps * step);
+    print_usage(name);
     Ok(())
 }
 
@@ -124,7 +126,10 @@ fn take_only_idle_time() -> io::Result<()> {
 }
 
 fn usage(name: &str, command: &mut Command) -> io::Result<()> {
-    finish(command)?;
+    finish(command).map(|()| print_usage(name))
+}
+
+fn print_usage(name: &str) {
     // SAFETY: all zeros are a valid `rusage`, and the call writes only to it.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
@@ -134,7 +139,6 @@ fn usage(name: &str, command: &mut Command) -> io::Result<()> {
     let microseconds: i64 =
         [usage.ru_utime, usage.ru_stime].iter().map(|t| t.tv_sec * 1_000_000 + t.tv_usec).sum();
     println!("{name}.time {}\n{name}.memory {}", microseconds * 1000, usage.ru_maxrss * 1024);
-    Ok(())
 }
 
 fn ping_pong() -> io::Result<()> {
