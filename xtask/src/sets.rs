@@ -207,7 +207,8 @@ mod tests {
     const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
     /// Downloads from the second of two mirrors on disk, whose MANIFEST says that both sets hold `abc`.
-    fn download_with_base(base: &str) -> (Result<()>, Vec<String>) {
+    fn download_with_base(base: &str) -> Option<(Result<()>, Vec<String>)> {
+        process::find_for_test(&["curl", "fetch"])?;
         let (mirror, cache) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let lines =
             REQUIRED.map(|name| format!("{name}\t{SHA256_OF_ABC}\t1\tset\t\"A set\"\ton\n"));
@@ -223,19 +224,19 @@ mod tests {
         let mut kept: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         kept.sort();
-        (result, kept)
+        Some((result, kept))
     }
 
     #[test]
     fn sets_that_match_the_manifest_are_kept() {
-        let (result, kept) = download_with_base("abc");
+        let Some((result, kept)) = download_with_base("abc") else { return };
         result.unwrap();
         assert_eq!(kept, ["base.txz", "kernel.txz"]);
     }
 
     #[test]
     fn a_set_that_differs_from_the_manifest_is_not_kept() {
-        let (result, kept) = download_with_base("abd");
+        let Some((result, kept)) = download_with_base("abd") else { return };
         assert!(result.unwrap_err().to_string().starts_with("base.txz has the SHA-256 "));
         assert_eq!(kept, ["kernel.txz"]);
     }

@@ -4,15 +4,17 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::arch::Arch;
 use crate::cross::{Cross, Profile};
 use crate::sets::{self, Sets};
+use crate::tools::Missing;
 use crate::{cargo, guest, klog, kmod, linux_test, vm_test};
 
 pub fn run() -> Result<()> {
-    let mut steps = Steps::default();
+    let forbids_skips = env::var_os("SAMPLE_NO_SKIP").is_some();
+    let mut steps = Steps { forbids_skips, ..Steps::default() };
     let mut tests = cargo::cargo("test");
     tests.args(["--workspace", "--no-fail-fast"]);
     if let Some(reason) = perf_event_refusal() {
@@ -86,6 +88,7 @@ fn run_noting_skips(tests: &mut Command, skipped: &mut Vec<String>) -> Result<()
 /// Runs every step, whatever became of those before it.
 #[derive(Default)]
 struct Steps {
+    forbids_skips: bool,
     summary: Vec<String>,
     failures: usize,
 }
@@ -94,17 +97,25 @@ impl Steps {
     fn run(&mut self, name: &str, step: impl FnOnce() -> Result<()>) {
         println!("\n==== {name} ====");
         let started = std::time::Instant::now();
-        let result = step();
-        self.failures += usize::from(result.is_err());
-        self.summary.push(match result {
-            Ok(()) => format!("ok       {name} [{} s]", started.elapsed().as_secs()),
-            Err(error) => format!("FAILED   {name}: {error:#}"),
-        });
+        match step() {
+            Ok(()) => {
+                self.summary.push(format!("ok       {name} [{} s]", started.elapsed().as_secs()));
+            }
+            Err(error) => match error.downcast_ref::<Missing>() {
+                Some(missing) => self.skip(name, &missing.to_string()),
+                None => self.fail(name, &format!("{error:#}")),
+            },
+        }
+    }
+
+    fn fail(&mut self, name: &str, reason: &str) {
+        self.failures += 1;
+        self.summary.push(format!("FAILED   {name}: {reason}"));
     }
 
     fn skip(&mut self, name: &str, reason: &str) {
-        if env::var_os("SAMPLE_NO_SKIP").is_some() {
-            return self.run(name, || Err(anyhow!("SAMPLE_NO_SKIP is set, but {reason}")));
+        if self.forbids_skips {
+            return self.fail(name, &format!("SAMPLE_NO_SKIP is set, but {reason}"));
         }
         self.summary.push(format!("SKIPPED  {name}: {reason}"));
     }
@@ -119,5 +130,32 @@ impl Steps {
         }
         ensure!(self.failures == 0, "{} of {} steps failed", self.failures, ran.len());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lacks_a_tool() -> Result<()> {
+        None.context(Missing("pip")).context("cannot build the module")
+    }
+
+    #[test]
+    fn a_step_that_lacks_a_tool_is_skipped_with_the_cure() {
+        let mut steps = Steps::default();
+        steps.run("the module", lacks_a_tool);
+        steps.run("the program", || None.context("no such symbol"));
+        let summary =
+            ["SKIPPED  the module: this needs pip", "FAILED   the program: no such symbol"];
+        assert_eq!(steps.summary, summary);
+        assert_eq!(steps.failures, 1);
+    }
+
+    #[test]
+    fn it_fails_when_skips_are_forbidden() {
+        let mut steps = Steps { forbids_skips: true, ..Steps::default() };
+        steps.run("the module", lacks_a_tool);
+        assert_eq!(steps.failures, 1);
     }
 }

@@ -1,14 +1,24 @@
 //! The compilers and sources that a cross build needs, fetched into the build folder on first use.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fmt};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::arch::Release;
 use crate::process::{self, Run};
 use crate::workspace;
+
+/// A tool that this machine lacks, with the cure. A test that meets this error is skipped.
+#[derive(Debug)]
+pub struct Missing(pub &'static str);
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "this needs {}", self.0)
+    }
+}
 
 /// A Zig installation. It brings clang, lld, and one FreeBSD release's headers and libc stubs.
 pub struct Zig(PathBuf);
@@ -20,6 +30,11 @@ impl Zig {
             Release::V15 => "0.17.1",
         };
         let dir = workspace::cached("tools", &format!("zig-{version}"), |dir| {
+            let pip = Command::new("python3").args(["-m", "pip", "--version"]).output();
+            ensure!(
+                pip.is_ok_and(|it| it.status.success()),
+                Missing("pip, to fetch Zig; install python3-pip")
+            );
             process::progress(format_args!(
                 "Fetching Zig {version}, for FreeBSD {release}'s headers"
             ));
@@ -29,7 +44,7 @@ impl Zig {
                 .arg(format!("ziglang=={version}"))
                 .env("PIP_ROOT_USER_ACTION", "ignore")
                 .run()
-                .context("cannot fetch Zig; this needs python3, pip and the network")
+                .context("cannot fetch Zig from PyPI")
         })?;
         Ok(Zig(dir.join("ziglang")))
     }
@@ -77,9 +92,9 @@ pub fn rust_source() -> Result<PathBuf> {
         return Ok(installed);
     }
     let fetched = workspace::cached("tools", &name, |dir| {
-        let conda = process::find(&["micromamba", "mamba", "conda"]).context(
-            "the source of Rust's standard library is missing; run `rustup component add rust-src`",
-        )?;
+        let conda = process::find(&["micromamba", "mamba", "conda"]).context(Missing(
+            "the source of Rust's standard library; run `rustup component add rust-src`",
+        ))?;
         process::progress(format_args!("Fetching the source of Rust {version}'s standard library"));
         let prefix = dir.join("prefix");
         Command::new(conda)
@@ -112,7 +127,7 @@ pub fn objcopy() -> Result<Command> {
     let program = Some(bundled)
         .filter(|path| path.exists())
         .or_else(|| process::find(&["llvm-objcopy", "llvm-objcopy-19"]))
-        .context("llvm-objcopy is missing; install LLVM")?;
+        .context(Missing("llvm-objcopy; install LLVM"))?;
     let mut command = Command::new(program);
     // Rust's own does not find the toolchain's LLVM library by itself.
     command.env("LD_LIBRARY_PATH", rustc_print("sysroot")?.join("lib"));
@@ -122,5 +137,5 @@ pub fn objcopy() -> Result<Command> {
 /// libarchive's tar, which reads release sets and writes ISO images and packages.
 pub fn bsdtar() -> Result<Command> {
     let program = process::find(&["bsdtar"]);
-    Ok(Command::new(program.context("bsdtar is missing; install libarchive-tools")?))
+    Ok(Command::new(program.context(Missing("bsdtar; install libarchive-tools"))?))
 }
