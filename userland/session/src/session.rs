@@ -180,9 +180,11 @@ impl Sampler<'_> {
         let counts = recorder.builder().totals().clone();
         let mut totals = Profile { counts, ..recorder.profile().totals() };
         (totals.time_ns.start, totals.rounds.start) = (0, 0);
+        // Asked before the last piece, after which a sink that is well ends too.
+        let has_failed = failure.is_some() || (sink.has_failed)();
         recorder.finish();
         // A failure of ours is no reason to end the command.
-        if let Some(command) = command.filter(|_| failure.is_none() && !(sink.has_failed)()) {
+        if let Some(command) = command.filter(|_| !has_failed) {
             command.end_with_run();
         }
         Ok(Outcome { totals, failure })
