@@ -35,7 +35,7 @@ pub use files::{File, FileSystem};
 pub use hangs::Volume;
 pub use mapped::listed_inode;
 pub use regular::{Claim, Metadata, open_regular};
-pub use worker::{Worker, stuck_workers};
+pub use worker::Worker;
 
 use std::{
     mem,

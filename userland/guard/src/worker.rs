@@ -14,17 +14,14 @@ use std::{
     os::fd::{AsRawFd, OwnedFd, RawFd},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Mutex,
-    thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 /// The worker's end of the socket: the only descriptor that it keeps.
 const WORKER_SOCKET: RawFd = 3;
-/// A killed process that takes longer than this to exit is in a wait that no signal ends.
-const EXIT_TIME: Duration = Duration::from_secs(1);
 
-/// Workers that were killed but have not been seen to exit, and when.
-static UNREAPED: Mutex<Vec<(Pid, Instant)>> = Mutex::new(Vec::new());
+/// Workers that were killed but have not been seen to exit.
+static UNREAPED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
 /// A child process. Dropping this kills it, and never waits for it.
 #[derive(Debug)]
@@ -65,21 +62,9 @@ impl Drop for Worker {
         // A child keeps its pid until it is reaped, so the signal cannot reach a stranger.
         if is_running(self.pid) {
             let _ = process::kill_process(self.pid, Signal::KILL);
-            lock(&UNREAPED).push((self.pid, Instant::now()));
+            lock(&UNREAPED).push(self.pid);
         }
         reap();
-    }
-}
-
-/// The pids of the dropped workers that cannot exit until their file system answers. Each is
-/// given a second from when it was dropped.
-pub fn stuck_workers() -> Vec<u32> {
-    loop {
-        let left = reap();
-        if left.iter().all(|(_, killed)| killed.elapsed() >= EXIT_TIME) {
-            return left.iter().map(|(pid, _)| pid.as_raw_pid().unsigned_abs()).collect();
-        }
-        thread::sleep(Duration::from_millis(2));
     }
 }
 
@@ -88,11 +73,8 @@ fn is_running(pid: Pid) -> bool {
     matches!(process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(None))
 }
 
-/// Gives those that are left.
-fn reap() -> Vec<(Pid, Instant)> {
-    let mut unreaped = lock(&UNREAPED);
-    unreaped.retain(|&(pid, _)| is_running(pid));
-    unreaped.clone()
+fn reap() {
+    lock(&UNREAPED).retain(|&pid| is_running(pid));
 }
 
 fn become_worker(socket: OwnedFd, serve: impl FnOnce(Channel)) -> ! {
