@@ -235,13 +235,13 @@ pub fn scaling() -> Result<Vec<Row>> {
     )?;
     let base = "1,000 threads for 60 s";
     let mut rows = vec![
-        Row::new(format!("The CLI's memory: {base}"), Unit::Bytes, figures.get("base.memory")?)
+        Row::new(format!("The largest process: {base}"), Unit::Bytes, figures.get("base.memory")?)
             .target(1e8),
     ];
     for (name, work) in [("threads", "10 times the threads"), ("duration", "10 times as long")] {
         for (measure, what, unit) in [
-            ("memory", "The CLI's memory", Unit::Bytes),
-            ("time", "The CLI's time", Unit::Instructions),
+            ("memory", "The largest process", Unit::Bytes),
+            ("time", "The CPU time", Unit::Instructions),
         ] {
             let row = Row::new(
                 format!("{what}: {work}"),

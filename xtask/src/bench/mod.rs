@@ -83,9 +83,26 @@ pub fn release_cli() -> Result<PathBuf> {
 /// descendants took. Its standard streams stay as the caller set them.
 pub fn cpu_seconds(command: &mut Command) -> Result<f64> {
     let before = children_seconds();
-    let status = command.status()?;
+    let status = with_orphans(|| command.status())?;
     ensure!(status.success(), "{} failed ({status})", command.get_program().display());
     Ok(children_seconds() - before)
+}
+
+/// Adopts and waits for the workers that outlive `run`, whose time would otherwise go to init.
+fn with_orphans<T>(run: impl FnOnce() -> T) -> T {
+    let adopt = |_is_on: bool| {
+        #[cfg(target_os = "linux")]
+        // SAFETY: this option takes no pointer.
+        unsafe {
+            libc::prctl(libc::PR_SET_CHILD_SUBREAPER, libc::c_ulong::from(_is_on));
+        }
+    };
+    adopt(true);
+    let result = run();
+    // SAFETY: the place for the status may be null.
+    while unsafe { libc::wait(std::ptr::null_mut()) } > 0 {}
+    adopt(false);
+    result
 }
 
 fn children_seconds() -> f64 {

@@ -4,7 +4,8 @@
 //! guest-bench cost NAME COMMAND...    prints the time that COMMAND takes from a busy thread,
 //!                                     and its usage
 //! guest-bench deep NAME COMMAND...    the same, from one whose stack has 50 frames and 16 KiB
-//! guest-bench usage NAME COMMAND...   prints COMMAND's own CPU time and peak memory
+//! guest-bench usage NAME COMMAND...   prints the CPU time of COMMAND and its workers, and the
+//!                                     peak memory of the largest
 //! guest-bench ping-pong               prints the seconds that two processes take to pass a byte
 //! guest-bench park THREADS [SECONDS]  leaves a process whose threads sleep, or wake every
 //!                                     SECONDS, and prints its pid
@@ -16,7 +17,7 @@ use std::mem::MaybeUninit;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, io, ptr, thread};
 
 /// A step is timed in this many batches, each short enough to fall between two interrupts.
 const BATCHES: usize = 50;
@@ -48,8 +49,16 @@ fn main() -> io::Result<()> {
     }
 }
 
+/// Waits for its workers too, whose usage would go to init if they outlived it.
 fn finish(command: &mut Command) -> io::Result<()> {
+    #[cfg(target_os = "freebsd")]
+    // SAFETY: this command takes no data.
+    if unsafe { libc::procctl(libc::P_PID, 0, libc::PROC_REAP_ACQUIRE, ptr::null_mut()) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
     let status = command.stdout(Stdio::null()).status()?;
+    // SAFETY: the place for the status may be null.
+    while unsafe { libc::wait(ptr::null_mut()) } > 0 {}
     if status.success() { Ok(()) } else { Err(io::Error::other(format!("{command:?}: {status}"))) }
 }
 
