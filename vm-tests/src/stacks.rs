@@ -65,11 +65,14 @@ impl Stack {
     }
 
     /// Whether the thread ended before a tick, or waited for a CPU and ran again before its stack
-    /// could be read. Only Linux has such samples, since it cannot keep a thread from running.
+    /// could be read, or without root left its CPU before the tick. Only Linux has such samples.
     pub fn was_outrun(&self) -> bool {
         let bare = self.truncated.is_some() && self.user.len() <= 1;
         let no_tick = self.truncated.as_deref() == Some("no-tick");
-        cfg!(target_os = "linux") && (no_tick || (self.state == "runnable" && bare))
+        let left_early = self.state == "running"
+            && self.truncated.as_deref() == Some("no-user-state")
+            && !crate::is_root();
+        cfg!(target_os = "linux") && (no_tick || left_early || (self.state == "runnable" && bare))
     }
 
     /// The outermost user frame of a function.

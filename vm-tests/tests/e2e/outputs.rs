@@ -1,7 +1,7 @@
 //! No recording is lost on its way out, and a slow way out costs no samples.
 
 use sample_vm_tests::{
-    Case, Program, Recording, fixture, json, measured, sample_command, wait_until,
+    Case, Program, Recording, fixture, json, measured, sample_command, skip, wait_until,
 };
 use std::{
     fs::{self, File, OpenOptions},
@@ -9,6 +9,7 @@ use std::{
     net::TcpListener,
     os::unix::fs::OpenOptionsExt,
     path::Path,
+    process::Command,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -110,6 +111,9 @@ fn a_stall_is_written_promptly_and_costs_no_sweeps() {
 
 #[test]
 fn slow_naming_costs_no_sweeps_and_shows_its_progress() {
+    if cfg!(target_os = "linux") && Command::new("curl").arg("--version").output().is_err() {
+        return skip("curl");
+    }
     let case = Case::alone();
     let stripped = case.install(&fixture!("symbols-only-id"), "stripped");
     let program = case.start(&stripped, &["sleep"]).asleep();

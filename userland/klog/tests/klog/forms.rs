@@ -40,7 +40,7 @@ fn compress(tool: &str, log: &str) -> Vec<u8> {
 #[test]
 fn rotated_logs_are_read_even_when_joined() {
     let (first, second) = (case("freebsd-amd64-panic"), case("linux-lockdep"));
-    for tool in ["gzip", "bzip2", "xz"] {
+    for tool in ["gzip", "bzip2", "xz"].into_iter().filter(|it| crate::toy::tool(it).is_some()) {
         let joined = [compress(tool, &first.log), compress(tool, &second.log)].concat();
         assert_eq!(summary(&parse(joined)), first.expected.clone() + &second.expected, "{tool}");
     }

@@ -1,11 +1,12 @@
 //! Debug files from servers that the tests start on the loopback address.
 
-use crate::support::{Program, WITH_LINE, patient};
+use crate::support::{Program, WITH_LINE, patient, require};
 use sample_namer::{Debuginfod, Namers, Options};
 use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
+    process::Command,
     sync::mpsc,
     thread,
     time::Duration,
@@ -43,6 +44,11 @@ impl Server {
     }
 }
 
+/// FreeBSD always has fetch(1).
+fn has_client() -> bool {
+    cfg!(target_os = "freebsd") || Command::new("curl").arg("--version").output().is_ok()
+}
+
 /// A stripped program, and its debug file.
 fn stripped() -> (Program, Vec<u8>) {
     let program = Program::new();
@@ -59,6 +65,7 @@ fn asking(program: &Program, servers: &[&Server], seconds: u64) -> Namers {
 
 #[test]
 fn a_debug_file_comes_from_the_first_server_that_has_it_and_then_from_the_cache() {
+    require!(has_client(), "curl");
     let (program, debug) = stripped();
     let servers = [("404 Not Found", vec![]), ("200 OK", debug.clone()), ("200 OK", debug.clone())];
     let [lacking, having, spare] = servers.map(|(status, body)| Server::new(status, body));
@@ -89,6 +96,7 @@ fn a_program_that_has_its_dwarf_asks_no_server() {
 
 #[test]
 fn a_server_that_fails_is_told_of_and_asked_only_once() {
+    require!(has_client(), "curl");
     let ((first, _), (second, _)) = (stripped(), stripped());
     for (status, body, seconds, reason) in [
         ("", "", 2, "sent nothing for 2 s"),
@@ -109,6 +117,7 @@ fn a_server_that_fails_is_told_of_and_asked_only_once() {
 
 #[test]
 fn another_builds_file_gives_no_names() {
+    require!(has_client(), "curl");
     let ((program, _), (_, foreign)) = (stripped(), stripped());
     let server = Server::new("200 OK", foreign);
     let namers = asking(&program, &[&server], 300);

@@ -100,15 +100,25 @@ pub fn signal(name: &str, pid: &str) {
     assert!(status.unwrap().success());
 }
 
-/// Leaves the test, loudly, unless it runs as root.
+/// Leaves the test, loudly, unless it has what it needs.
+macro_rules! require {
+    ($has:expr, $needs:literal) => {
+        if !$has {
+            use std::io::Write;
+            assert!(std::env::var_os("SAMPLE_NO_SKIP").is_none(), "needs {}", $needs);
+            let (mut errors, tests) = (std::io::stderr(), module_path!());
+            return writeln!(errors, "\nSKIPPED {tests}: needs {}", $needs).unwrap();
+        }
+    };
+}
+pub(crate) use require;
+
 macro_rules! require_root {
     () => {
-        if !nix::unistd::Uid::effective().is_root() {
-            use std::io::Write;
-            let needs = "needs root, to look into a namer";
-            assert!(std::env::var_os("SAMPLE_NO_SKIP").is_none(), "{needs}");
-            return writeln!(std::io::stderr(), "\nSKIPPED {}: {needs}", module_path!()).unwrap();
-        }
+        crate::support::require!(
+            nix::unistd::Uid::effective().is_root(),
+            "root, to look into a namer"
+        )
     };
 }
 pub(crate) use require_root;
