@@ -33,6 +33,10 @@ pub fn package(
         );
         size += fs::metadata(tree.join(file))?.len();
     }
+    let cpu = match arch {
+        Arch::Amd64 => "x86",
+        Arch::Arm64 => "aarch64",
+    };
     let mut manifest = json!({
         "name": "sample",
         "version": version,
@@ -44,6 +48,8 @@ pub fn package(
         "maintainer": "unknown",
         "www": "unknown",
         "abi": abi(arch, release),
+        // The same in its older spelling. pkg crashes on a catalogue without it.
+        "arch": format!("freebsd:{release}:{cpu}:64"),
         "annotations": { "FreeBSD_version": release.oldest_version().to_string() },
         "prefix": "/usr/local",
         "flatsize": size,
@@ -130,6 +136,7 @@ mod tests {
             tools::bsdtar().unwrap().arg("-xOf").arg(&out).arg("+MANIFEST").bytes().unwrap();
         let manifest: serde_json::Value = serde_json::from_slice(&manifest).unwrap();
         assert_eq!(manifest["abi"], "FreeBSD:14:aarch64");
+        assert_eq!(manifest["arch"], "freebsd:14:aarch64:64");
         assert_eq!(manifest["flatsize"], 3);
         let sum = "1$ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
         assert_eq!(manifest["files"], json!({ "/boot/modules/a.ko": sum }));

@@ -16,6 +16,7 @@ const SAMPLE: &str = "sleep 1000 & sleep 2; sample -n 100 -S";
 
 pub fn in_guest(sets: &Sets, package: &Path, tarball: &Path) -> Result<()> {
     let image = Image::new(sets)?;
+    workspace::create_dir(&image.root().join("boot/modules"))?;
     image.add_file(package)?;
     let release = sets.release()?;
     // A module of another release comes first, if this host can build one.
