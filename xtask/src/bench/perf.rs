@@ -25,10 +25,6 @@ times > "$folder/times"
 
 pub fn measure() -> Result<Vec<Row>> {
     check_perf()?;
-    Command::new("samply")
-        .arg("--version")
-        .text()
-        .context("this needs samply, as from conda-forge")?;
     let (sample, scratch) = (release_cli()?, workspace::scratch()?);
     let folder = scratch.path();
     let (our_file, perf_file) = (folder.join("build.sample"), folder.join("perf.data"));
@@ -51,10 +47,6 @@ pub fn measure() -> Result<Vec<Row>> {
     };
     let (perf_script, without_inlining) = (script(&[])?, script(&["--no-inline"])?);
 
-    // It names no function until its page is opened, unless it is told to.
-    let mut record = Command::new("samply");
-    record.args(["record", "--save-only", "--unstable-presymbolicate", "--rate", "997", "-o"]);
-    let (samply, _) = cost_of_recording(record.arg(folder.join("samply.json.gz")), folder, count)?;
     eprintln!(
         "{count} builds: sample took {recording:.2} s and {reporting:.2} s, \
          perf {perf_recording:.2} s and {perf_script:.2} s"
@@ -62,7 +54,7 @@ pub fn measure() -> Result<Vec<Row>> {
 
     let size = |file: &Path| fs::metadata(file).map(|file| file.len() as f64);
     let work = "Linux: record and report a parallel build at 997 Hz";
-    Ok(vec![
+    let mut rows = vec![
         Row::new(work, Unit::Seconds, recording + reporting)
             .beside("perf record, perf script", perf_recording + perf_script)
             .target(1.0 / 5.0)
@@ -70,11 +62,28 @@ pub fn measure() -> Result<Vec<Row>> {
         Row::new(work, Unit::Seconds, recording + reporting)
             .beside("perf record, perf script --no-inline", perf_recording + without_inlining)
             .target(0.25),
-        Row::new(work, Unit::Seconds, recording + reporting).beside("samply", samply).target(1.0),
         Row::new("Linux: the file of that build", Unit::Bytes, size(&our_file)?)
             .beside("perf record", size(&perf_file)?)
             .target(1.0 / 100.0),
-    ])
+    ];
+    match cost_of_samply(folder, count) {
+        Ok(samply) => rows.push(
+            Row::new(work, Unit::Seconds, recording + reporting)
+                .beside("samply", samply)
+                .target(1.0),
+        ),
+        Err(error) => eprintln!("NOT MEASURED beside samply: {error:#}"),
+    }
+    Ok(rows)
+}
+
+fn cost_of_samply(folder: &Path, count: u32) -> Result<f64> {
+    const NEED: &str = "this needs samply, as from conda-forge, and kernel.perf_event_paranoid=1";
+    // It names no function until its page is opened, unless it is told to.
+    let mut record = Command::new("samply");
+    record.args(["record", "--save-only", "--unstable-presymbolicate", "--rate", "997", "-o"]);
+    record.arg(folder.join("samply.json.gz"));
+    Ok(cost_of_recording(&mut record, folder, count).context(NEED)?.0)
 }
 
 /// On Debian 12, the `perf script` of Linux 6.1 stalls when it looks for inlined functions.

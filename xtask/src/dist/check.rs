@@ -16,8 +16,12 @@ const SAMPLE: &str = "sleep 1000 & sleep 2; sample -n 100 -S";
 
 pub fn in_guest(sets: &Sets, package: &Path, tarball: &Path) -> Result<()> {
     let image = Image::new(sets)?;
-    workspace::create_dir(&image.root().join("boot/modules"))?;
-    image.add_file(package)?;
+    tools::bsdtar()?
+        .args(["--exclude=+*", "-xf"])
+        .arg(package)
+        .arg("-C")
+        .arg(image.root())
+        .run()?;
     let release = sets.release()?;
     // A module of another release comes first, if this host can build one.
     let mut wrong_module = String::new();
@@ -31,11 +35,10 @@ pub fn in_guest(sets: &Sets, package: &Path, tarball: &Path) -> Result<()> {
         );
     }
     let script = format!(
-        "mount -t tmpfs tmpfs /usr/local
+        "cp /boot/modules/sample_driver.ko /tmp/packaged.ko
         mount -t tmpfs tmpfs /boot/modules
-        tar -xPf *.pkg /usr/local/bin/sample
         {wrong_module}
-        tar -xPf *.pkg --exclude '+*'
+        cp /tmp/packaged.ko /boot/modules/sample_driver.ko
         if {IS_LOADED}; then exit 1; fi
         {SAMPLE}"
     );
