@@ -132,7 +132,8 @@ fn sampling_does_not_lock_step_with_periodic_work() {
     // A tenth of the rounds, or fewer where a busy machine makes the fixture miss periods.
     let due = (program.cpu_time() - cpu_before).div_duration_f64(start.elapsed()) * ROUNDS as f64;
 
-    let counts: Vec<_> = recordings.iter().map(|run| run.stacks().running().total()).collect();
+    let counts: Vec<_> =
+        recordings.iter().map(|run| run.json().stacks().running().total()).collect();
     let lost = recordings.iter().map(|run| run.json().lost()).sum::<u64>() as f64 / 10.0;
     measured(&format!("running in {counts:?} of {ROUNDS} rounds, {lost} lost; {due:.0} are due"));
     let mean = counts.iter().sum::<u64>() as f64 / 10.0;
