@@ -39,7 +39,12 @@ pub fn main() -> ExitCode {
     logging::start(cli.debug, cli.verbose);
     let outcome = dispatch(cli);
     logging::end_progress();
-    exit::code(outcome)
+    let code = exit::code(outcome);
+    // FreeBSD drops a terminal's unread output when its session's leader exits, as under `ssh -t`.
+    if rustix::process::getsid(None) == Ok(rustix::process::getpid()) {
+        _ = rustix::termios::tcdrain(io::stderr());
+    }
+    code
 }
 
 fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
