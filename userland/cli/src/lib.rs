@@ -41,7 +41,8 @@ pub fn main() -> ExitCode {
     logging::end_progress();
     let code = exit::code(outcome);
     // FreeBSD drops a terminal's unread output when its session's leader exits, as under `ssh -t`.
-    if rustix::process::getsid(None) == Ok(rustix::process::getpid()) {
+    // SAFETY: neither call takes a pointer. Not rustix's, as in a container the session can be 0.
+    if unsafe { libc::getsid(0) == libc::getpid() } {
         _ = rustix::termios::tcdrain(io::stderr());
     }
     code
