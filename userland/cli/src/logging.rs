@@ -1,7 +1,6 @@
 //! Messages on standard error: errors and warnings always, more with `-v` and `-d`.
 
 use log::{LevelFilter, Log, Metadata, Record};
-use rustix::{process::getpgrp, termios::tcgetpgrp};
 use std::{
     io::{self, Write},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -42,7 +41,8 @@ impl Log for Logger {
 /// Shows a line on the terminal until the next one, or the next message. Says whether it could.
 pub fn progress(line: &str) -> bool {
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-    let can_show = !is_dumb && tcgetpgrp(io::stderr()) == Ok(getpgrp());
+    // SAFETY: neither call takes a pointer. Not rustix's, as in a container the group can be 0.
+    let can_show = !is_dumb && unsafe { libc::tcgetpgrp(libc::STDERR_FILENO) == libc::getpgrp() };
     if can_show {
         SHOWS_PROGRESS.store(true, Relaxed);
         write(&format!("{ERASE_LINE}{}", printable(line).replace('\n', " ")));

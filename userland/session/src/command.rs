@@ -1,7 +1,7 @@
 //! Running a command, held back until the sampler is ready for its first instruction.
 
 use anyhow::{Context, Result, bail};
-use rustix::process::{Pid, Signal, WaitOptions, getpgid, getpgrp, kill_process, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use std::{
     ffi::{CString, OsStr, OsString},
     io::{self, PipeReader, PipeWriter, Read, Write},
@@ -94,8 +94,11 @@ impl Command {
     pub(crate) fn end_with_run(&mut self) {
         self.witness.release();
         self.witness.ends_within(GRACE);
-        let was_told = self.witness.status.is_some_and(|status| status.signal().is_some())
-            && getpgid(Some(self.child.pid)) == Ok(getpgrp());
+        // SAFETY: neither call takes a pointer. Not rustix's, as in a container the group can be 0.
+        let is_in_our_group =
+            unsafe { libc::getpgid(self.child.pid.as_raw_pid()) == libc::getpgrp() };
+        let was_told =
+            is_in_our_group && self.witness.status.is_some_and(|it| it.signal().is_some());
         if was_told || self.has_ended() {
             return;
         }
