@@ -96,7 +96,11 @@ impl Case {
     /// Records `rounds` rounds of one process, and gives its stacks.
     #[track_caller]
     pub fn stacks_of(&self, program: &Program, rounds: u32) -> Stacks {
-        self.record(&["-n", &rounds.to_string(), "-p", &program.pid()]).stacks()
+        let record = || self.record(&["-n", &rounds.to_string(), "-p", &program.pid()]);
+        // Without root a wait for a CPU has no stack, and another test can fill a short run with it.
+        let spare_tries = if crate::is_root() { 0 } else { 4 };
+        let mut tries = (0..spare_tries).map(|_| record());
+        tries.find(|it| has_enough_read(&it.json().stacks())).unwrap_or_else(record).stacks()
     }
 }
 
@@ -145,10 +149,13 @@ impl Recording {
     #[track_caller]
     pub fn stacks(&self) -> Stacks {
         let all = self.json().stacks();
-        let read = all.only(|stack| !stack.was_outrun());
-        assert!(4 * read.total() >= all.total(), "no load explains so many lost stacks\n{all}");
-        read
+        assert!(has_enough_read(&all), "no load explains so many lost stacks\n{all}");
+        all.only(|stack| !stack.was_outrun())
     }
+}
+
+fn has_enough_read(all: &Stacks) -> bool {
+    4 * all.count(|stack| !stack.was_outrun()) >= all.total()
 }
 
 /// The `sample` under test.
