@@ -2,8 +2,11 @@
 //! machine moves both sides of a comparison.
 
 use crate::chain::{self, CALLS};
-use sample_vm_tests::{Case, Recording, fixture, is_root, measured, skip};
-use std::{thread, time::Instant};
+use sample_vm_tests::{Case, Recording, fixture, is_root, json, measured, skip};
+use std::{
+    thread,
+    time::{Duration, UNIX_EPOCH},
+};
 
 /// The frames in which this system's kernel puts a thread to sleep.
 const SLEEP_FRAMES: &[&str] = if cfg!(target_os = "linux") {
@@ -122,19 +125,30 @@ fn sampling_does_not_lock_step_with_periodic_work() {
     let case = Case::alone();
     let program = case.start(&fixture!("timing"), &["periodic"]);
     let (pid, rounds) = (program.pid(), ROUNDS.to_string());
-    let (start, cpu_before) = (Instant::now(), program.cpu_time());
     // The runs share the time, but each starts at its own phase of the period.
-    let recordings: Vec<Recording> = thread::scope(|scope| {
+    let mut readings = Vec::new();
+    let reports: Vec<_> = thread::scope(|scope| {
         let runs: Vec<_> =
             (0..10).map(|_| scope.spawn(|| case.record(&["-n", &rounds, "-p", &pid]))).collect();
-        runs.into_iter().map(|run| run.join().unwrap()).collect()
+        while !runs.iter().all(|run| run.is_finished()) {
+            readings.push((UNIX_EPOCH.elapsed().unwrap(), program.cpu_time()));
+            thread::sleep(Duration::from_millis(50));
+        }
+        runs.into_iter().map(|run| run.join().unwrap().json()).collect()
     });
-    // A tenth of the rounds, or fewer where a busy machine makes the fixture miss periods.
-    let due = (program.cpu_time() - cpu_before).div_duration_f64(start.elapsed()) * ROUNDS as f64;
+    // A tenth of the rounds, or fewer where a busy machine makes the fixture miss periods. It
+    // misses most while the runs start and end, so only the time that each sampled counts.
+    let due_in = |report: &json::Report| {
+        let start = Duration::from_millis(report.rest["run"]["started_unix_ms"].as_u64().unwrap());
+        let span = start..start + Duration::from_nanos(report.duration_ns);
+        let within = Vec::from_iter(readings.iter().filter(|(time, _)| span.contains(time)));
+        let [first, .., last] = within[..] else { panic!("{span:?} is not in {readings:?}") };
+        (last.1 - first.1).div_duration_f64(last.0 - first.0) * ROUNDS as f64
+    };
+    let due = reports.iter().map(due_in).sum::<f64>() / 10.0;
 
-    let counts: Vec<_> =
-        recordings.iter().map(|run| run.json().stacks().running().total()).collect();
-    let lost = recordings.iter().map(|run| run.json().lost()).sum::<u64>() as f64 / 10.0;
+    let counts: Vec<_> = reports.iter().map(|report| report.stacks().running().total()).collect();
+    let lost = reports.iter().map(json::Report::lost).sum::<u64>() as f64 / 10.0;
     measured(&format!("running in {counts:?} of {ROUNDS} rounds, {lost} lost; {due:.0} are due"));
     let mean = counts.iter().sum::<u64>() as f64 / 10.0;
     // While its host keeps a virtual CPU waiting, the CPU clock runs on and the slots are lost.
