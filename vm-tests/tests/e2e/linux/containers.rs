@@ -46,6 +46,21 @@ fn owners_in_a_pid_namespace_go_by_the_samplers_ids() {
     }
 }
 
+/// There its process group and its session, which are outside, have the id 0.
+#[test]
+fn as_the_first_process_of_a_container_a_run_ends_its_command_and_reports() {
+    let (case, inside) = (Case::new(), ["--pid", "--fork", "--mount-proc"]);
+    let may_unshare = case.run("unshare", &[&inside[..], &["true"]].concat()).status.success();
+    require!(may_unshare, "root, and leave to make a pid namespace");
+    let mut command = Command::new("unshare");
+    command.args(inside).arg(sample_command().get_program());
+    command.args(["-S", "-n", "30", "--", "sleep", "100"]);
+    let output = Program::spawn(&mut command).finish().succeeds();
+    output.assert_says("gets SIGTERM");
+    let report = Report::parse(&output.stdout);
+    assert!(report.processes[0].title.starts_with("sleep"), "{}", report.text);
+}
+
 #[test]
 fn a_run_in_a_time_namespace_keeps_the_kernels_time() {
     let (case, hot) = (Case::new(), fixture!("hot-old"));
