@@ -62,7 +62,7 @@ impl Args {
             Arch::Amd64 => "--cpu plain",
             Arch::Arm64 => {
                 "--cpu max unwinding:: freebsd::device freebsd::kernel_ \
-                 freebsd::life_cycle freebsd::linuxulator"
+                 freebsd::life_cycle freebsd::linuxulator a_local_socket a_tcp_connection"
             }
         };
         clap::Parser::parse_from(format!("vm-test --arch {arch} {choice}").split_whitespace())

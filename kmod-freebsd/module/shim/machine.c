@@ -131,6 +131,13 @@ sk_physical_address(uint64_t address)
 	return (0);
 }
 
+/* Here the kernel's own image has vm_pages, as all other RAM has. */
+bool
+sk_machine_is_boot_ram(uint64_t physical __unused)
+{
+	return (false);
+}
+
 #elif defined(__aarch64__)
 
 SLOT(tf_sp, 0); SLOT(tf_lr, 1); SLOT(tf_elr, 2); SLOT(tf_spsr, 3);
@@ -182,6 +189,20 @@ sk_physical_address(uint64_t address)
 	vm_paddr_t physical;
 
 	return (address >= VM_MIN_KERNEL_ADDRESS && pmap_klookup(address, &physical) ? physical : 0);
+}
+
+/*
+ * The kernel and the modules that the loader brought are RAM with no vm_page.
+ * They lie in one piece, which is mapped at KERNBASE for good.
+ */
+bool
+sk_machine_is_boot_ram(uint64_t physical)
+{
+	uint64_t offset = physical - sk_physical_address(KERNBASE);
+	vm_paddr_t mapped;
+
+	return (offset < virtual_avail - KERNBASE && pmap_klookup(KERNBASE + offset, &mapped) &&
+	    mapped == physical);
 }
 
 #else

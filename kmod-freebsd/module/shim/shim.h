@@ -93,6 +93,7 @@ void sk_view_turnstile(struct thread *, struct turnstile *, struct sk_wait *);
 void sk_machine_tables(struct vmspace *, struct sk_thread *);
 void sk_machine_resume_point(struct thread *, struct sk_parked *);
 struct sk_span sk_machine_direct_map(struct thread *);
+bool sk_machine_is_boot_ram(uint64_t physical);
 
 static inline uint64_t
 sk_nanoseconds(sbintime_t time)

@@ -87,9 +87,10 @@ const void *
 sk_ram(uint64_t physical)
 {
 	vm_page_t page = page_at(physical);
+	bool is_ram = page == NULL ? sk_machine_is_boot_ram(physical) :
+	    pmap_page_get_memattr(page) == VM_MEMATTR_WRITE_BACK;
 
-	if (page == NULL || pmap_page_get_memattr(page) != VM_MEMATTR_WRITE_BACK ||
-	    !PHYS_IN_DMAP(physical))
+	if (!is_ram || !PHYS_IN_DMAP(physical))
 		return (NULL);
 	return ((void *)PHYS_TO_DMAP(physical));
 }
