@@ -9,7 +9,8 @@ use sample_vm_tests::{
 /// Runs the fixture in one mode. Only the waiter's process is a target.
 fn planted(case: &Case, causes: &str, mode: &str, options: &[&str]) -> (Program, Report) {
     let program = case.start(causes, &[mode]);
-    let report = case.record(&[&["-n", "200", "-p", &program.pid()], options].concat()).json();
+    // Another process is sampled only once it is found, which takes an emulated CPU up to a second.
+    let report = case.record(&[&["-n", "400", "-p", &program.pid()], options].concat()).json();
     (program, report)
 }
 

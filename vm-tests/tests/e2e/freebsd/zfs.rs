@@ -129,7 +129,11 @@ fn a_lock_of_the_pool_names_its_writer() {
     // The reader cannot be killed until the program has been.
     let (reader, _program);
     _program = exec(&format!("zfs program -t {endless} tank {}", case.path("loop.lua")));
-    wait_until("the program runs", || sh("procstat -ka").contains("zcp_eval_impl"));
+    // On arm64 procstat has no stack for a thread that is on a CPU.
+    wait_until("the program runs", || {
+        let stacks = case.record(&["-n", "5"]).stacks();
+        stacks.count(|stack| stack.has_kernel(&["zcp_eval_impl"])) > 0
+    });
     reader = exec("zfs list tank");
     wait_for_function(&case, &reader.pid(), "rrw_enter_read");
     let stacks = case.record(&["-n", "100"]).stacks();
