@@ -23,17 +23,15 @@ echo $count > "$folder/count"
 times > "$folder/times"
 "#;
 
-pub fn measure() -> Result<Vec<Row>> {
-    check_perf()?;
-    let (sample, scratch) = (release_cli()?, workspace::scratch()?);
-    let folder = scratch.path();
-    let (our_file, perf_file) = (folder.join("build.sample"), folder.join("perf.data"));
+const WORK: &str = "Linux: record and report a parallel build at 997 Hz";
+const OUR_FILE: &str = "build.sample";
 
-    let mut record = Command::new(&sample);
-    record.args(["record", "--probe", "profile-997", "-o"]).arg(&our_file);
-    let (recording, count) = cost_of_recording(&mut record, folder, 0)?;
-    let mut report = Command::new(&sample);
-    let reporting = cpu_seconds(report.arg("report").arg(&our_file).stdout(Stdio::null()))?;
+pub fn beside_perf() -> Result<Vec<Row>> {
+    check_perf()?;
+    let scratch = workspace::scratch()?;
+    let folder = scratch.path();
+    let (recording, reporting, count) = cost_of_sample(folder)?;
+    let perf_file = folder.join("perf.data");
 
     // Build ids would only add to perf's time.
     let mut record = Command::new("perf");
@@ -53,37 +51,43 @@ pub fn measure() -> Result<Vec<Row>> {
     );
 
     let size = |file: &Path| fs::metadata(file).map(|file| file.len() as f64);
-    let work = "Linux: record and report a parallel build at 997 Hz";
-    let mut rows = vec![
-        Row::new(work, Unit::Seconds, recording + reporting)
+    Ok(vec![
+        Row::new(WORK, Unit::Seconds, recording + reporting)
             .beside("perf record, perf script", perf_recording + perf_script)
             .target(1.0 / 5.0)
             .goal(1.0 / 20.0),
-        Row::new(work, Unit::Seconds, recording + reporting)
+        Row::new(WORK, Unit::Seconds, recording + reporting)
             .beside("perf record, perf script --no-inline", perf_recording + without_inlining)
             .target(0.25),
-        Row::new("Linux: the file of that build", Unit::Bytes, size(&our_file)?)
+        Row::new("Linux: the file of that build", Unit::Bytes, size(&folder.join(OUR_FILE))?)
             .beside("perf record", size(&perf_file)?)
             .target(1.0 / 100.0),
-    ];
-    match cost_of_samply(folder, count) {
-        Ok(samply) => rows.push(
-            Row::new(work, Unit::Seconds, recording + reporting)
-                .beside("samply", samply)
-                .target(1.0),
-        ),
-        Err(error) => eprintln!("NOT MEASURED beside samply: {error:#}"),
-    }
-    Ok(rows)
+    ])
 }
 
-fn cost_of_samply(folder: &Path, count: u32) -> Result<f64> {
+pub fn beside_samply() -> Result<Vec<Row>> {
     const NEED: &str = "this needs samply, as from conda-forge, and kernel.perf_event_paranoid=1";
+    let scratch = workspace::scratch()?;
+    let folder = scratch.path();
+    let (recording, reporting, count) = cost_of_sample(folder)?;
     // It names no function until its page is opened, unless it is told to.
     let mut record = Command::new("samply");
     record.args(["record", "--save-only", "--unstable-presymbolicate", "--rate", "997", "-o"]);
     record.arg(folder.join("samply.json.gz"));
-    Ok(cost_of_recording(&mut record, folder, count).context(NEED)?.0)
+    let (samply, _) = cost_of_recording(&mut record, folder, count).context(NEED)?;
+    let ours = Row::new(WORK, Unit::Seconds, recording + reporting);
+    Ok(vec![ours.beside("samply", samply).target(1.0)])
+}
+
+/// Our CPU time to record and to report, and the number of builds.
+fn cost_of_sample(folder: &Path) -> Result<(f64, f64, u32)> {
+    let (sample, file) = (release_cli()?, folder.join(OUR_FILE));
+    let mut record = Command::new(&sample);
+    record.args(["record", "--probe", "profile-997", "-o"]).arg(&file);
+    let (recording, count) = cost_of_recording(&mut record, folder, 0)?;
+    let mut report = Command::new(&sample);
+    let reporting = cpu_seconds(report.arg("report").arg(&file).stdout(Stdio::null()))?;
+    Ok((recording, reporting, count))
 }
 
 /// On Debian 12, the `perf script` of Linux 6.1 stalls when it looks for inlined functions.
