@@ -25,6 +25,12 @@ fn wait_for<'r>(report: &'r Report, object: &str) -> &'r WaitGroup {
     found.filter(|wait| !wait.idle).unwrap_or_else(|| panic!("{object}: {:#?}", report.waits))
 }
 
+/// The waiter's heaviest wait. On its way out of that, it can also meet a lock in the kernel.
+fn planted_wait(report: &Report) -> &WaitGroup {
+    let waits = report.waits.iter().filter(|it| it.function.as_deref() == Some("wait_here"));
+    waits.max_by_key(|it| it.waiting_ns).unwrap()
+}
+
 #[track_caller]
 fn assert_owed(program: &Program, wait: &WaitGroup, relation: &str) {
     let (culprit, pid) = (program.fact("culprit"), program.fact("culprit_pid"));
@@ -92,7 +98,7 @@ fn a_condition_variable() {
     let wait = if cfg!(target_os = "linux") {
         wait_for(&report, "work_ready")
     } else {
-        report.waits.iter().find(|it| it.function.as_deref() == Some("wait_here")).unwrap()
+        planted_wait(&report)
     };
     assert_owed(&program, wait, "waker");
 }
@@ -101,7 +107,7 @@ fn a_condition_variable() {
 fn without_wakers_a_condition_has_no_cause() {
     let (case, causes) = (Case::new(), fixture!("causes"));
     let (_program, report) = planted(&case, &causes, "condvar", &[]);
-    let wait = report.waits.iter().find(|it| it.function.as_deref() == Some("wait_here")).unwrap();
+    let wait = planted_wait(&report);
     assert!(wait.causes.is_empty() && wait.roots.iter().all(|it| it.kind == "unknown"), "{wait:?}");
 }
 
@@ -110,7 +116,7 @@ fn a_timeout_is_owed_to_a_timer() {
     require!(is_root(), "root, for wakers");
     let (case, causes) = (Case::alone(), fixture!("causes"));
     let (_program, report) = planted(&case, &causes, "timeout", &["--wakers"]);
-    let wait = report.waits.iter().find(|it| it.function.as_deref() == Some("wait_here")).unwrap();
+    let wait = planted_wait(&report);
     assert!(
         wait.roots[0].kind == "timer" && 10 * wait.roots[0].ns > 8 * wait.waiting_ns,
         "{wait:?}"
