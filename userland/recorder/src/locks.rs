@@ -18,6 +18,9 @@ const MOST_SEARCHED: u64 = 1 << 20;
 const PAGE: u64 = 4096;
 /// Past this many locks of one process, no more are searched for.
 const MOST_POINTED: usize = 256;
+/// The numbers of unnamed waits after which a lock is searched for. One search can miss it: a page
+/// is not read while its process is busy, and an image may not be open yet.
+const SEARCH_AFTER: [u8; 4] = [0, 3, 15, 63];
 
 /// One process's images, for the naming of one wait.
 pub struct Locks<'a> {
@@ -76,16 +79,16 @@ impl Locks<'_> {
             let mut word = [0; 8];
             memory.read(at, &mut word).is_none() || u64::from_ne_bytes(word) == lock
         };
-        let pointer = match self.process.pointers.get(&lock) {
+        let misses = match self.process.pointers.get(&lock) {
             // A lock can be freed, and another made in its place.
-            Some(&known) if known.is_none_or(points) => known,
-            None if self.process.pointers.len() >= MOST_POINTED => None,
-            _ => {
-                let found = self.search(lock, memory);
-                *self.process.pointers.entry(lock).insert_entry(found).get()
-            }
+            Some(&Ok(known)) if points(known) => return self.variable(known, true),
+            Some(&Err(misses)) => misses,
+            None if self.process.pointers.len() >= MOST_POINTED => return None,
+            _ => 0,
         };
-        self.variable(pointer?, true)
+        let found = SEARCH_AFTER.contains(&misses).then(|| self.search(lock, memory)).flatten();
+        self.process.pointers.insert(lock, found.ok_or(misses.saturating_add(1)));
+        self.variable(found?, true)
     }
 
     fn search(&mut self, lock: u64, memory: &dyn ProcessMemory) -> Option<u64> {

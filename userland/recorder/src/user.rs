@@ -24,8 +24,8 @@ pub struct LiveProcess {
     /// How many of a JVM's samples were in generated code, and how many of those were cut short.
     java_stacks: [u64; 2],
     pub jit_writers: Vec<JitWriter>,
-    /// The variable, if any, that was found to point at each lock.
-    pub pointers: FxHashMap<u64, Option<u64>>,
+    /// The variable that was found to point at each lock, or how many waits have gone without.
+    pub pointers: FxHashMap<u64, Result<u64, u8>>,
     /// The serial number of the image that stands for its generated code.
     pub generated: Option<u64>,
     /// The address space of its last sample, and the unwinder's number for it.

@@ -168,14 +168,20 @@ fn a_lock_on_the_heap_is_named_by_the_one_variable_that_points_at_it() {
     let locks = [1 << 40, 2 << 40, 3 << 40, 4 << 40];
     let places = [at("ledger_lock"), at("cache") + 0x40, at("cache"), at("cache") + 8];
     let memory = Words(places.into_iter().zip([locks[0], locks[1], locks[2], locks[2]]).collect());
-    for (tid, address) in (10..).zip(locks) {
+    let wait_for = |address| {
         let blocker = Blocker { resource: Resource::PthreadMutex, address, owners: Vec::new() };
-        run.waiting(1, tid, &Wait { blocker: Some(blocker), ..Wait::default() }, &memory);
+        Wait { blocker: Some(blocker), ..Wait::default() }
+    };
+    for (tid, address) in (10..).zip(locks) {
+        run.waiting(1, tid, &wait_for(address), &memory);
     }
+    // A search that found nothing, as when a page could not be read, is not the last.
+    let later = Words(vec![(at("cache") + 0x10, locks[3])]);
+    (20..23).for_each(|tid| run.waiting(1, tid, &wait_for(locks[3]), &later));
     run.pass(1);
     let profile = run.finish();
     let mut waits = profile.waits.rows().to_vec();
     waits.sort_by_key(|wait| wait.blocker.as_ref().map(|blocker| blocker.address));
     let names = Vec::from_iter(waits.iter().map(|wait| wait.lock_name.as_deref()));
-    assert_eq!(names, [Some("ledger_lock"), Some("cache+0x40"), None, None]);
+    assert_eq!(names, [Some("ledger_lock"), Some("cache+0x40"), None, None, Some("cache+0x10")]);
 }
