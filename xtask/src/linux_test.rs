@@ -30,7 +30,6 @@ impl Args {
 }
 
 struct Machine {
-    debian: DebianArch,
     fixtures: sample_fixtures::Arch,
     /// Where programs expect the dynamic loader.
     loader: &'static str,
@@ -38,16 +37,12 @@ struct Machine {
 
 fn machine(arch: Arch) -> Machine {
     match arch {
-        Arch::Amd64 => Machine {
-            debian: DebianArch::Amd64,
-            fixtures: sample_fixtures::Arch::Amd64,
-            loader: "lib64/ld-linux-x86-64.so.2",
-        },
-        Arch::Arm64 => Machine {
-            debian: DebianArch::Arm64,
-            fixtures: sample_fixtures::Arch::Arm64,
-            loader: "lib/ld-linux-aarch64.so.1",
-        },
+        Arch::Amd64 => {
+            Machine { fixtures: sample_fixtures::Arch::Amd64, loader: "lib64/ld-linux-x86-64.so.2" }
+        }
+        Arch::Arm64 => {
+            Machine { fixtures: sample_fixtures::Arch::Arm64, loader: "lib/ld-linux-aarch64.so.1" }
+        }
     }
 }
 
@@ -57,22 +52,16 @@ fn gcc(arch: Arch) -> String {
 
 /// Why the tests cannot run here, if they cannot.
 pub fn missing(arch: Arch) -> Option<String> {
-    let system = fs::read_to_string("/etc/os-release").unwrap_or_default();
-    if !system.lines().any(|line| line == "ID=debian") {
-        return Some(
-            "this takes Debian's kernel from the host's apt, so it runs only on Debian".into(),
-        );
-    }
-    let tools = ["apt-get".to_owned(), machine(arch).debian.qemu().to_owned(), gcc(arch)];
-    let absent = tools.into_iter().find(|tool| process::find(&[tool]).is_none())?;
-    Some(format!("this needs a Debian host with {absent}"))
+    DebianArch::from(arch).missing().or_else(|| {
+        process::find(&[&gcc(arch)]).is_none().then(|| format!("this needs {}", gcc(arch)))
+    })
 }
 
 pub fn run(Args { arch, filters }: Args) -> Result<()> {
     if let Some(reason) = missing(arch) {
         bail!(reason);
     }
-    let packages = Packages::open(machine(arch).debian)?;
+    let packages = Packages::open(arch.into())?;
     let kernel = packages.kernel()?;
     let mut root = Initramfs::new(&packages.busybox()?, &script(&filters))?;
     for module in MODULES {

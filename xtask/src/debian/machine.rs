@@ -1,6 +1,6 @@
 //! Debian's kernel in QEMU, from its start to its end.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
@@ -9,15 +9,23 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::{DebianArch, Initramfs, Kernel};
-use crate::workspace;
+use crate::{process, workspace};
 
 const DEADLINE: Duration = Duration::from_secs(1800);
 const POLL: Duration = Duration::from_millis(200);
 
 impl DebianArch {
-    /// The emulator's program.
-    pub fn qemu(self) -> &'static str {
-        self.board().0
+    /// Why its kernel cannot boot here, if it cannot.
+    pub fn missing(self) -> Option<String> {
+        let system = fs::read_to_string("/etc/os-release").unwrap_or_default();
+        if !system.lines().any(|line| line == "ID=debian") {
+            return Some(
+                "this takes Debian's kernel from the host's apt, so it runs only on Debian".into(),
+            );
+        }
+        let tools = ["apt-get", self.board().0];
+        let absent = tools.into_iter().find(|tool| process::find(&[tool]).is_none())?;
+        Some(format!("this needs a Debian host with {absent}"))
     }
 
     /// The emulator, its options, and the console's device.

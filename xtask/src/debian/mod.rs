@@ -12,6 +12,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::arch::Arch;
+
 pub use initramfs::Initramfs;
 
 /// An architecture, by Debian's name for it.
@@ -21,6 +23,15 @@ pub enum DebianArch {
     Arm64,
     Armhf,
     Ppc64el,
+}
+
+impl From<Arch> for DebianArch {
+    fn from(arch: Arch) -> Self {
+        match arch {
+            Arch::Amd64 => Self::Amd64,
+            Arch::Arm64 => Self::Arm64,
+        }
+    }
 }
 
 impl DebianArch {

@@ -6,6 +6,8 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use object::Object;
 
+use crate::arch::Arch;
+use crate::debian::{DebianArch, Initramfs, Packages};
 use crate::guest::{self, Image, Machine};
 use crate::process::Run;
 use crate::sets::Sets;
@@ -13,6 +15,7 @@ use crate::{kmod, tools, workspace};
 
 const IS_LOADED: &str = "kldstat -q -n sample_driver.ko";
 const SAMPLE: &str = "sleep 1000 & sleep 2; sample -n 100 -S";
+const DONE: &str = "sample has succeeded";
 
 pub fn in_guest(sets: &Sets, package: &Path, tarball: &Path) -> Result<()> {
     let image = Image::new(sets)?;
@@ -55,21 +58,40 @@ pub fn in_guest(sets: &Sets, package: &Path, tarball: &Path) -> Result<()> {
     check_report(sets, "the tarball, with the module loaded at boot", &report)
 }
 
-/// The program needs no loader, and names the stack of a command.
-pub fn on_linux(tarball: &Path) -> Result<()> {
+/// The program needs no loader, and names the stack of a command. Gives whether it could be run.
+pub fn on_linux(arch: Arch, tarball: &Path) -> Result<bool> {
     let root = workspace::scratch()?;
     tools::bsdtar()?.arg("-xf").arg(tarball).arg("-C").arg(root.path()).run()?;
     let sample = root.path().join("usr/local/bin/sample");
     let is_static =
         object::File::parse(&*workspace::read(&sample)?)?.section_by_name(".interp").is_none();
     ensure!(is_static, "{} is linked dynamically", tarball.display());
-    let report = Command::new(sample).args(["-S", "--", "sleep", "1"]).text()?;
+    let report = if arch.cpu() == std::env::consts::ARCH {
+        Command::new(sample).args(["-S", "--", "sleep", "1"]).text()?
+    } else if let Some(reason) = DebianArch::from(arch).missing() {
+        println!("SKIPPED running the tarball for Linux {arch}: {reason}");
+        return Ok(false);
+    } else {
+        in_linux_guest(arch, &sample)?
+    };
     ensure!(
         report.contains("(sleep, pathname ") && report.contains("nanosleep + "),
         "no sleep in:\n{report}"
     );
-    println!("the tarball for Linux ... ok");
-    Ok(())
+    println!("{arch}: the tarball for Linux ... ok");
+    Ok(true)
+}
+
+/// Gives the console, which has the report.
+fn in_linux_guest(arch: Arch, sample: &Path) -> Result<String> {
+    let packages = Packages::open(arch.into())?;
+    let mut root =
+        Initramfs::new(&packages.busybox()?, &format!("sample -S -- sleep 1 && echo {DONE}"))?;
+    root.copy("bin/sample", sample)?;
+    let log = workspace::folder("logs")?.join(format!("tarball-linux-{arch}.log"));
+    let console = packages.kernel()?.boot(root, "", &log, |_| ())?;
+    ensure!(console.contains(DONE), "the program failed:\n{console}");
+    Ok(console)
 }
 
 fn check_report(sets: &Sets, what: &str, report: &str) -> Result<()> {

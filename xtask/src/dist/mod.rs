@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Result<()> {
             is_checked |= for_linux(arch, &out, args.check)?;
         }
     }
-    ensure!(!args.check || is_checked, "nothing was checked, for want of release sets and of pkg");
+    ensure!(!args.check || is_checked, "nothing was checked, for want of a guest and of pkg");
     Ok(())
 }
 
@@ -107,11 +107,7 @@ fn for_linux(arch: Arch, out: &Path, checks: bool) -> Result<bool> {
     archive::tarball(&tree.root, &tree.files, &tarball)?;
     write_checksums(out)?;
     println!("{}", tarball.display());
-    let checks = checks && arch.cpu() == std::env::consts::ARCH;
-    if checks {
-        check::on_linux(&tarball)?;
-    }
-    Ok(checks)
+    Ok(checks && check::on_linux(arch, &tarball)?)
 }
 
 /// Builds for this system, and leaves the files where the Makefile looks for them.
