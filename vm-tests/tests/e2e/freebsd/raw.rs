@@ -47,7 +47,12 @@ impl Device {
     }
 
     pub fn read_to_end(&mut self) -> Stream {
-        let mut bytes = Vec::new();
+        self.read_over(Vec::new())
+    }
+
+    /// Reads to the end, in the memory of `bytes`.
+    pub fn read_over(&mut self, mut bytes: Vec<u8>) -> Stream {
+        bytes.clear();
         self.0.read_to_end(&mut bytes).expect("records");
         Stream(bytes)
     }

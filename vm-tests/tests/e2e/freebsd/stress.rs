@@ -85,10 +85,10 @@ fn forced_unmounts(case: &Case, name: &str, source: &str, [chain, locker]: [&str
 }
 
 /// Reads one run at the top rate. Gives its length in ms too.
-fn sample_at_the_top_rate() -> (u64, Stream) {
+fn sample_at_the_top_rate(buffer: Vec<u8>) -> (u64, Stream) {
     let ms = 1000 * (seconds() / 2).clamp(1, 10);
     let start = Start { interval_ns: 200_000, stack_bytes: 16384, ..settings(5 * ms, &[]) };
-    (ms, Device::started(start).read_to_end())
+    (ms, Device::started(start).read_over(buffer))
 }
 
 fn report_until(case: &Case, stop: &AtomicBool, reports: &AtomicU64) {
@@ -169,14 +169,18 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
         scope.spawn(|| report_until(&case, &stop, &reports));
         let sampler = scope.spawn(|| {
             let mut last: Option<(u64, Stream)> = None;
+            // Under this load, faulting in a new buffer can take longer than the run that fills it.
+            let mut spare = Vec::new();
             while began.elapsed() < asked + if is_enough(sampled) { Duration::ZERO } else { GRACE }
             {
                 // The last run is checked during the next, so that the sampling hardly pauses.
-                let next = scope.spawn(sample_at_the_top_rate);
+                let buffer = std::mem::take(&mut spare);
+                let next = scope.spawn(|| sample_at_the_top_rate(buffer));
                 if let Some((ms, stream)) = last.take() {
                     let (_, timer) = stream.accounts();
                     sampled =
                         [sampled[0] + ms, sampled[1] + timer.attempted, sampled[2] + timer.kept];
+                    spare = stream.0;
                 }
                 // After a panic or a hang, only the console is left to tell how far it came.
                 std::fs::write("/dev/console", account(sampled) + "\n").unwrap();
