@@ -42,9 +42,14 @@ impl Arch {
         }
     }
 
+    /// Whether this machine has this architecture, whatever its system.
+    pub fn matches_host(self) -> bool {
+        self.cpu() == std::env::consts::ARCH
+    }
+
     /// Whether this machine runs FreeBSD on this architecture.
     pub fn is_native(self) -> bool {
-        cfg!(target_os = "freebsd") && self.cpu() == std::env::consts::ARCH
+        cfg!(target_os = "freebsd") && self.matches_host()
     }
 }
 

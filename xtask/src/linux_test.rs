@@ -98,7 +98,7 @@ echo {VERDICT}$?",
 
 /// Adds the tests, `sample`, the fixtures and the libraries that they need.
 fn add_programs(arch: Arch, root: &mut Initramfs) -> Result<()> {
-    let mut build = if arch.cpu() == std::env::consts::ARCH {
+    let mut build = if arch.matches_host() {
         cargo::cargo("test")
     } else {
         let triple = format!("{}-unknown-linux-gnu", arch.cpu());

@@ -13,6 +13,7 @@ mod lint;
 mod linux_test;
 mod process;
 mod sets;
+mod skip;
 mod test;
 mod tools;
 mod vm_run;

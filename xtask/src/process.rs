@@ -71,12 +71,8 @@ pub fn find(names: &[&str]) -> Option<PathBuf> {
 /// Like [`find`], but says that the test is skipped if there is none.
 #[cfg(test)]
 pub fn find_for_test(names: &[&str]) -> Option<PathBuf> {
-    use std::io::Write;
-
     find(names).or_else(|| {
-        assert!(env::var_os("SAMPLE_NO_SKIP").is_none(), "this job needs {}", names[0]);
-        // Written directly, as the test harness hides what the macros print.
-        writeln!(io::stderr(), "SKIPPED: needs {}", names[0]).expect("standard error is open");
+        crate::skip::announce("a test of xtask", &format!("needs {}", names[0])).unwrap();
         None
     })
 }

@@ -1,8 +1,8 @@
 //! `test`: every test that this machine can run.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -10,11 +10,10 @@ use crate::arch::Arch;
 use crate::cross::{Cross, Profile};
 use crate::sets::{self, Sets};
 use crate::tools::Missing;
-use crate::{cargo, guest, klog, kmod, linux_test, vm_test};
+use crate::{cargo, guest, klog, kmod, linux_test, skip, vm_test};
 
 pub fn run() -> Result<()> {
-    let forbids_skips = env::var_os("SAMPLE_NO_SKIP").is_some();
-    let mut steps = Steps { forbids_skips, ..Steps::default() };
+    let mut steps = Steps { forbids_skips: skip::is_forbidden(), ..Steps::default() };
     let mut tests = cargo::cargo("test");
     tests.args(["--workspace", "--no-fail-fast"]);
     if let Some(reason) = perf_event_refusal() {
@@ -51,7 +50,7 @@ pub fn run() -> Result<()> {
             }
         }
     }
-    for arch in Arch::ALL.into_iter().filter(|arch| arch.cpu() == env::consts::ARCH) {
+    for arch in Arch::ALL.into_iter().filter(|arch| arch.matches_host()) {
         let guest_tests = format!("the Linux {arch} guest tests");
         match linux_test::missing(arch) {
             None => {

@@ -11,7 +11,7 @@ use crate::debian::{DebianArch, Initramfs, Packages};
 use crate::guest::{self, Image, Machine};
 use crate::process::Run;
 use crate::sets::Sets;
-use crate::{kmod, tools, workspace};
+use crate::{kmod, skip, tools, workspace};
 
 const IS_LOADED: &str = "kldstat -q -n sample_driver.ko";
 const SAMPLE: &str = "sleep 1000 & sleep 2; sample -n 100 -S";
@@ -66,10 +66,10 @@ pub fn on_linux(arch: Arch, tarball: &Path) -> Result<bool> {
     let is_static =
         object::File::parse(&*workspace::read(&sample)?)?.section_by_name(".interp").is_none();
     ensure!(is_static, "{} is linked dynamically", tarball.display());
-    let report = if arch.cpu() == std::env::consts::ARCH {
+    let report = if arch.matches_host() {
         Command::new(sample).args(["-S", "--", "sleep", "1"]).text()?
     } else if let Some(reason) = DebianArch::from(arch).missing() {
-        println!("SKIPPED running the tarball for Linux {arch}: {reason}");
+        skip::announce(&format!("the check of the tarball for Linux {arch}"), &reason)?;
         return Ok(false);
     } else {
         in_linux_guest(arch, &sample)?

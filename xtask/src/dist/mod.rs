@@ -16,7 +16,7 @@ use crate::arch::{Arch, Release};
 use crate::cross::{Cross, Profile};
 use crate::process::Run;
 use crate::sets::{self, Sets};
-use crate::{cargo, kmod, tools, workspace};
+use crate::{cargo, kmod, skip, tools, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const COMPLETIONS: [(&str, &str); 3] = [
@@ -87,9 +87,15 @@ fn for_freebsd(arch: Arch, release: Release, out: &Path, checks: bool) -> Result
     }
     let has_pkg = pkg::check(&tree, arch, release, &repository)?;
     if !has_pkg {
-        println!("SKIPPED the check with pkg(8), which is not on the PATH");
+        skip::announce("the check with pkg(8)", "this needs `pkg` on the PATH")?;
     }
-    sets.iter().try_for_each(|sets| check::in_guest(sets, &package, &tarball))?;
+    match &sets {
+        Some(sets) => check::in_guest(sets, &package, &tarball)?,
+        None => skip::announce(
+            &format!("the check in a FreeBSD {release} {arch} guest"),
+            &format!("this needs sets in {}", sets::release_folder(arch, release).display()),
+        )?,
+    }
     Ok(has_pkg || sets.is_some())
 }
 

@@ -13,7 +13,7 @@ use super::{checks, host_cli, planted};
 use crate::guest::{self, End, Guest, Image, Machine, Stream};
 use crate::process::Run;
 use crate::sets::Sets;
-use crate::workspace;
+use crate::{skip, workspace};
 
 const LIMIT: Duration = Duration::from_secs(600);
 /// More than the guest's textdump takes, at the end of its disk.
@@ -71,8 +71,8 @@ sysctl debug.sample_test.planted=0",
     let check = || checks::nothing_is_flagged(&faults).and_then(|()| planted::check(&faults));
     println!("{arch}: {}", check().with_context(|| format!("in {}", console.display()))?);
     if !has_ddb {
-        println!("{arch}: SKIPPED the textdump, which needs sets whose kernel has DDB and WITNESS");
-        return Ok(());
+        let reason = "this needs sets whose kernel has DDB and WITNESS";
+        return skip::announce(&format!("the check of a textdump on {arch}"), reason);
     }
     check_crashes(&decoder, &crashes).with_context(|| format!("in {}", crashes.display()))?;
     println!("{arch}: the textdump in {} has its panic, deadlock and chain", crashes.display());
