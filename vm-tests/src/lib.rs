@@ -15,6 +15,7 @@ mod output;
 mod process;
 mod program;
 mod stacks;
+mod stolen;
 pub mod text;
 
 pub use case::{Case, Recording, find_fixture, sample_command};
@@ -22,6 +23,7 @@ pub use notes::{is_root, measured, skip, wait_until};
 pub use output::Output;
 pub use program::Program;
 pub use stacks::{Stack, Stacks};
+pub use stolen::with_stolen_time;
 
 /// The path of a fixture. If it cannot be built here, skips and returns from the caller.
 #[macro_export]

@@ -67,7 +67,9 @@ impl Stack {
     /// Whether the thread ended before a tick, or waited for a CPU and ran again before its stack
     /// could be read, or without root left its CPU before the tick. Only Linux has such samples.
     pub fn was_outrun(&self) -> bool {
-        let bare = self.truncated.is_some() && self.user.len() <= 1;
+        // With no stack at all, a return address in a register still gives one caller.
+        let most_frames = if self.truncated.as_deref() == Some("unreadable") { 2 } else { 1 };
+        let bare = self.truncated.is_some() && self.user.len() <= most_frames;
         let no_tick = self.truncated.as_deref() == Some("no-tick");
         let left_early = self.state == "running"
             && self.truncated.as_deref() == Some("no-user-state")
@@ -157,6 +159,15 @@ impl Stacks {
     #[track_caller]
     pub fn assert_never(&self, function: &str) {
         self.assert_all(&format!("no {function}"), |stack| !stack.has(&[function]));
+    }
+}
+
+/// The stacks of several runs together.
+impl FromIterator<Self> for Stacks {
+    fn from_iter<I: IntoIterator<Item = Self>>(runs: I) -> Self {
+        let (stacks, accounts): (Vec<_>, Vec<_>) =
+            runs.into_iter().map(|run| (run.stacks, run.accounting)).unzip();
+        Self::new(stacks.concat(), accounts.join("\n"))
     }
 }
 

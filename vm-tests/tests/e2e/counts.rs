@@ -2,7 +2,7 @@
 //! machine moves both sides of a comparison.
 
 use crate::chain::{self, CALLS};
-use sample_vm_tests::{Case, Recording, fixture, is_root, json, measured, skip};
+use sample_vm_tests::{Case, Recording, fixture, is_root, json, measured, skip, with_stolen_time};
 use std::{
     thread,
     time::{Duration, UNIX_EPOCH},
@@ -127,15 +127,19 @@ fn sampling_does_not_lock_step_with_periodic_work() {
     let (pid, rounds) = (program.pid(), ROUNDS.to_string());
     // The runs share the time, but each starts at its own phase of the period.
     let mut readings = Vec::new();
-    let reports: Vec<_> = thread::scope(|scope| {
-        let runs: Vec<_> =
-            (0..10).map(|_| scope.spawn(|| case.record(&["-n", &rounds, "-p", &pid]))).collect();
-        while !runs.iter().all(|run| run.is_finished()) {
-            readings.push((UNIX_EPOCH.elapsed().unwrap(), program.cpu_time()));
-            thread::sleep(Duration::from_millis(50));
-        }
-        runs.into_iter().map(|run| run.join().unwrap().json()).collect()
+    let (recordings, stolen) = with_stolen_time(|| {
+        thread::scope(|scope| {
+            let runs: Vec<_> = (0..10)
+                .map(|_| scope.spawn(|| case.record(&["-n", &rounds, "-p", &pid])))
+                .collect();
+            while !runs.iter().all(|run| run.is_finished()) {
+                readings.push((UNIX_EPOCH.elapsed().unwrap(), program.cpu_time()));
+                thread::sleep(Duration::from_millis(50));
+            }
+            Vec::from_iter(runs.into_iter().map(|run| run.join().unwrap()))
+        })
     });
+    let reports = Vec::from_iter(recordings.iter().map(Recording::json));
     // A tenth of the rounds, or fewer where a busy machine makes the fixture miss periods. It
     // misses most while the runs start and end, so only the time that each sampled counts.
     let due_in = |report: &json::Report| {
@@ -153,7 +157,8 @@ fn sampling_does_not_lock_step_with_periodic_work() {
     let mean = counts.iter().sum::<u64>() as f64 / 10.0;
     // While its host keeps a virtual CPU waiting, the CPU clock runs on and the slots are lost.
     let excused = lost.min(due / 4.0);
-    assert!(mean + excused > due * 0.7 && mean < due * 1.3, "{counts:?}, not {due}");
+    let most = due * 1.3 + stolen.as_millis() as f64 / 10.0;
+    assert!(mean + excused > due * 0.7 && mean < most, "{counts:?}, not {due}");
     let is_chance = |&count: &u64| (count as f64 - mean).abs() <= 4.5 * mean.sqrt();
     assert!(counts.iter().all(is_chance), "{counts:?}");
 }

@@ -86,8 +86,9 @@ fn profile_fires_on_every_cpu_and_tick_on_one() {
 fn a_probe_fires_at_its_rate_in_the_targets_cpu_time() {
     let case = Case::alone();
     let command = ["--probe", "profile-997", "--", &fixture!("hot-old"), "for", "1000"];
-    let report = case.record(&command).json();
-    let timer = &report.timers[0];
-    measured(&format!("997 slots due: {timer:?}"));
-    assert!((timer.kept + timer.dropped + timer.missed).abs_diff(997) <= 100, "{timer:?}");
+    let (recording, stolen) = sample_vm_tests::with_stolen_time(|| case.record(&command));
+    let timer = &recording.json().timers[0];
+    measured(&format!("997 slots due, {stolen:?} stolen: {timer:?}"));
+    let possible = 897..=1097 + stolen.as_millis() as u64;
+    assert!(possible.contains(&(timer.kept + timer.dropped + timer.missed)), "{timer:?}");
 }

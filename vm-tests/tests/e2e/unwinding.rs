@@ -208,7 +208,8 @@ fn a_stack_deeper_than_the_copy_sits_under_one_truncated_root() {
     for (mode, leaf) in [("spin", "spin"), ("sleep", "doze")] {
         let deep = chain::start(&case, &program, &[mode, "5000"]);
         let recording = case.record(&["-n", "20", "-p", &deep.pid()]);
-        recording.stacks().assert_all("the inner frames", |stack| {
+        let stacks = recording.stacks();
+        stacks.assert_all("the inner frames", |stack| {
             let names = stack.names();
             let kept = &names[..names.iter().position(|&name| name == leaf).unwrap_or(0)];
             let mut expected = ["pong", "ping"].iter().cycle();
@@ -223,7 +224,10 @@ fn a_stack_deeper_than_the_copy_sits_under_one_truncated_root() {
         let thread = &text.process(deep.id()).threads[0];
         assert_eq!(thread.count(&["[truncated]"]), thread.total());
         let advice = text.paragraph("Truncated:").expect("a line on truncation");
-        assert!(advice.contains("100"), "{advice}");
+        let told = advice.lines().filter(|line| line.contains("deeper than")).map(|line| {
+            line.split(['(', ' ']).find_map(|word| word.parse::<u64>().ok()).expect(line)
+        });
+        assert_eq!(told.sum::<u64>(), stacks.total(), "{advice}");
         assert_eq!(advice.contains("--stack-bytes"), cfg!(target_os = "freebsd"), "{advice}");
     }
 }
