@@ -14,6 +14,9 @@ const MOST_SWITCHES: u64 = 4000;
 const SPELL: u64 = SECOND / 100;
 /// How long before an instant the copying begins, besides the time that the reading needs.
 const LEAD: u64 = 1_000_000;
+/// In the first rounds too few readings have been timed, so each is taken to need at least this.
+const FIRST_ROUNDS: u64 = 12;
+const FIRST_READING_TIME: u64 = 4_000_000;
 
 #[derive(Default)]
 pub struct Copies {
@@ -65,7 +68,8 @@ impl Tracker {
     }
 
     fn lead(&self) -> u64 {
-        LEAD + self.copies.reading_time * 3 / 2
+        let least = if self.round < FIRST_ROUNDS { FIRST_READING_TIME } else { 0 };
+        LEAD + self.copies.reading_time.max(least) * 3 / 2
     }
 
     /// When the copying is to begin, if it has stopped.

@@ -356,7 +356,7 @@ fn among_many_switches_stacks_are_had_only_just_before_an_instant() {
         run.after(0, PID, PID, Kind::SwitchOut { preempted: false });
         is_on = run.tracker.decide_copying(run.now).unwrap_or(is_on);
         if is_on {
-            wanted += 1;
+            wanted += u64::from(run.tracker.round >= 20);
             run.tracker.read_ahead();
             run.work(asleep);
         }
@@ -364,7 +364,24 @@ fn among_many_switches_stacks_are_had_only_just_before_an_instant() {
     }
     let run = run.finish();
     assert_eq!((run.waited, run.copied), (100, 100));
-    assert!((800..1400).contains(&wanted), "{wanted}");
+    assert!((640..1120).contains(&wanted), "{wanted}");
+}
+
+#[test]
+fn the_first_readings_have_time_to_spare_and_later_ones_what_they_need() {
+    let mut run = Run::new();
+    let (mut first, mut later) = (Vec::new(), Vec::new());
+    for _ in 0..3000 {
+        run.after(0, PID, PID, Kind::SwitchIn);
+        run.after(MS / 10, PID, PID, Kind::SwitchOut { preempted: false });
+        if run.tracker.decide_copying(run.now) == Some(false) {
+            let leads = if run.tracker.round < 12 { &mut first } else { &mut later };
+            leads.push(run.tracker.instants.next().unwrap() - run.tracker.next_deadline());
+        }
+        run.work(asleep);
+    }
+    assert_eq!(first.iter().min(), Some(&(7 * MS)), "{first:?}");
+    assert!(later.iter().max().is_some_and(|&it| it < 5 * MS / 4), "{later:?}");
 }
 
 #[test]
