@@ -104,15 +104,12 @@ impl FileServer {
 
     fn revival() -> Undo {
         // It cannot start until the last one has left the kernel, and does not say so.
-        Undo("until [ $(pgrep -x nfsd | wc -l) = 2 ]; do nfsd -t -n 2 >/dev/null 2>&1; sleep 2; done".into())
+        Undo("until [ $(pgrep -x nfsd | wc -l) = 2 ]; do nfsd -tu -n 2 >/dev/null 2>&1; sleep 2; done".into())
     }
 
     /// What mount(8) takes before the folder.
     pub fn source(&self, options: &str) -> String {
-        format!(
-            "-t nfs -o nfsv3,tcp,nolockd,retrycnt=2,{options} 127.0.0.1:{}",
-            self.exported.folder
-        )
+        format!("-t nfs -o nfsv3,nolockd,retrycnt=2,{options} 127.0.0.1:{}", self.exported.folder)
     }
 
     /// Ends the server, until the result is dropped.

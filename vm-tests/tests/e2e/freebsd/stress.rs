@@ -128,7 +128,9 @@ fn storms_wild_targets_and_misuse_at_the_top_rate() {
     let unmounts = [
         ("nullfs", format!("-t nullfs {}", server.exported.folder)),
         ("zfs", "-t zfs tank/stress".into()),
-        ("nfs", server.source("hard")),
+        // Over TCP, a call that begins as a forced unmount does can hold that up for 300 s, with
+        // no module loaded too: `clnt_vc_call` queues it after `clnt_vc_close` has ended the others.
+        ("nfs", server.source("udp,hard")),
     ]
     .map(|(name, source)| forced_unmounts(&case, name, &source, users));
     let misusers = [(); 2].map(|()| case.start(&misuse, &[]));
