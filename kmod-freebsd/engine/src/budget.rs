@@ -46,6 +46,9 @@ pub struct SweepBudget {
 impl SweepBudget {
     /// How much work can be saved up, which is also how long a sweep keeps its CPU at a stretch.
     const BURST_NS: u64 = 20_000_000;
+    /// Work that seems to take longer was stopped by a hypervisor, or its clock jumped. To pay for
+    /// that would put every run to sleep for several times as long again.
+    const MAX_COST_NS: u64 = 250_000_000;
 
     /// An account with no work in it.
     pub const fn new() -> Self {
@@ -56,7 +59,7 @@ impl SweepBudget {
     /// not put that off, so sweeps take turns and none starves.
     pub(crate) fn charge(&self, now: u64, cost: u64, cpus: usize) -> u64 {
         let one_part_in = 5u64.div_ceil(cpus.max(1) as u64).max(2);
-        let owed = cost.saturating_mul(one_part_in);
+        let owed = cost.min(Self::MAX_COST_NS) * one_part_in;
         self.busy_until.fetch_max(now.saturating_sub(one_part_in * Self::BURST_NS), Relaxed);
         self.busy_until.fetch_add(owed, Relaxed).saturating_add(owed)
     }

@@ -10,8 +10,6 @@ const ITEMS_IN_A_SLICE: u32 = 16;
 pub(crate) struct Pace {
     /// The CPU time that has been paid for.
     paid_ns: u64,
-    /// When that was, by the kernel's clock.
-    paid_at: u64,
     items: u32,
 }
 
@@ -19,9 +17,8 @@ impl Pace {
     /// Pays for the work so far, and sleeps if the budget is spent. The caller holds no lock.
     pub fn pay<K: Kernel>(&mut self, kernel: &K, host: &impl Host<K>, run: &Run<K::Heap>) {
         let (used, now) = (host.cpu_time(), kernel.now());
-        // A CPU clock that jumps would put every run to sleep for minutes.
-        let cost = used.saturating_sub(self.paid_ns).min(now.saturating_sub(self.paid_at));
-        *self = Self { paid_ns: used, paid_at: now, items: 0 };
+        let cost = used.saturating_sub(self.paid_ns);
+        *self = Self { paid_ns: used, items: 0 };
         let resume = host.budget().charge(now, cost, run.cpus.len());
         if resume > now && !run.abandoned.load(Relaxed) {
             if run.is_filling() {

@@ -107,14 +107,11 @@ fn a_long_list_of_threads_is_read_in_short_holds_and_none_is_missed() {
 }
 
 #[test]
-fn a_cpu_clock_that_jumps_costs_no_long_rest() {
-    let (mut host, _) = sweep(1, 1, 0, 0);
-    let (mut pace, began) = (crate::pace::Pace::default(), host.kernel.now.get());
-    host.budget = SweepBudget::new();
-    pace.pay(&host.kernel, &host, &host.run);
-    host.kernel.inspection_cost.set(69 * SECOND);
-    pace.pay(&host.kernel, &host, &host.run);
-    assert_eq!((host.cpu_time(), host.kernel.now.get()), (69 * SECOND, began));
+fn a_machine_that_is_stopped_during_a_sweep_costs_no_long_rest() {
+    let (host, began) = sweep(1, 1, 30 * SECOND, 0);
+    assert_eq!(host.cpu_time(), 30 * SECOND);
+    let rest = host.kernel.now.get() - began - 30 * SECOND;
+    assert!((SECOND..SECOND * 5 / 4).contains(&rest), "{rest} ns");
 }
 
 #[test]
