@@ -24,6 +24,8 @@ use std::{
 const SOCKET_BUFFER: usize = 256 << 10;
 /// A worker may have been subverted, so it cannot make its parent take more than this at once.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+/// A deadline passes in this many waits. A machine that is stopped for a while loses only one.
+pub const DEADLINE_STEPS: u32 = 8;
 
 /// One end of a socket. After an error it is out of step, and must be dropped.
 #[derive(Debug)]
@@ -112,11 +114,17 @@ impl Channel {
         loop {
             match call() {
                 Err(Errno::INTR) => {}
-                Err(Errno::AGAIN) => self.wait_for(ready, self.deadline)?,
+                Err(Errno::AGAIN) => self.await_progress(ready)?,
                 Err(Errno::PIPE | Errno::CONNRESET) => return Err(Error::WorkerDied),
                 result => return Ok(result.map_err(io::Error::from)?),
             }
         }
+    }
+
+    fn await_progress(&self, ready: PollFlags) -> Result<(), Error> {
+        let step = self.deadline.map(|deadline| deadline / DEADLINE_STEPS);
+        let mut waits = (0..DEADLINE_STEPS).map(|_| self.wait_for(ready, step));
+        waits.find(|it| !matches!(it, Err(Error::TimedOut))).unwrap_or(Err(Error::TimedOut))
     }
 
     fn wait_for(&self, ready: PollFlags, limit: Option<Duration>) -> Result<(), Error> {

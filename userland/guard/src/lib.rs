@@ -29,7 +29,7 @@ mod mounts;
 mod regular;
 mod worker;
 
-pub use channel::{Channel, MAX_MESSAGE_BYTES};
+pub use channel::{Channel, DEADLINE_STEPS, MAX_MESSAGE_BYTES};
 pub use confine::{MappedBytes, NOBODY, confine, give_up_privilege};
 pub use files::{File, FileSystem};
 pub use hangs::Volume;

@@ -8,18 +8,16 @@ use crate::{
     subject::{Opened, Subject},
 };
 use rustc_hash::FxHashMap;
-use sample_guard::{Error, Worker};
+use sample_guard::{DEADLINE_STEPS, Error, Worker};
 use serde::de::DeserializeOwned;
 use std::{
     io,
     sync::{Arc, Weak},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 /// Enough for a namer that had died before, a debug file that fails, and the image's own file.
 const ATTEMPTS: usize = 4;
-/// How often within a deadline a namer is checked for progress.
-const CHECKS: u32 = 8;
 
 /// Why there is no answer.
 #[derive(Debug)]
@@ -215,12 +213,11 @@ fn next_message(
     lender: &Lender,
     began: Option<Duration>,
 ) -> Result<Vec<u8>, Error> {
-    let (mut used, mut moved) = (began, Instant::now());
-    while let Err(Error::TimedOut) = worker.channel.wait(lender.options.deadline / CHECKS) {
+    let (mut used, mut idle_steps) = (began, 0);
+    while let Err(Error::TimedOut) = worker.channel.wait(lender.options.deadline / DEADLINE_STEPS) {
         let now = worker.cpu_time();
-        if now != used {
-            (used, moved) = (now, Instant::now());
-        } else if moved.elapsed() >= lender.options.deadline {
+        (used, idle_steps) = (now, if now == used { idle_steps + 1 } else { 0 });
+        if idle_steps == DEADLINE_STEPS {
             return Err(Error::TimedOut);
         }
         if now.zip(began).is_some_and(|(now, began)| now > began + lender.options.cpu_time) {

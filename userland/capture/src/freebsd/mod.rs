@@ -13,6 +13,7 @@ pub mod fuzz;
 mod live;
 mod lookups;
 mod open_waits;
+mod pace;
 mod peek;
 mod processes;
 mod snapshot;

@@ -4,6 +4,7 @@ use super::{
     super::{
         descriptors::socket_keys,
         lookups::{Definitions, Identity, KernelPart, Lookups, OpenFiles, Opened, Relatives},
+        pace::Pace,
         wakeups::Wakeups,
     },
     definitions,
@@ -26,8 +27,6 @@ use std::{
 };
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-/// A table is fetched again only after this many times what it took, which bounds its cost.
-const REST_FACTOR: u32 = 20;
 /// How long a file system that hung is left alone.
 const HUNG_REST: Duration = Duration::from_secs(600);
 /// How long to do without definitions that could not be read in time.
@@ -43,23 +42,6 @@ mod xfile {
     pub const READ: u32 = 1;
     pub const WRITE: u32 = 2;
     pub const HAS_LOCK: u32 = 0x4000;
-}
-
-/// Keeps a question from being asked too often.
-#[derive(Default)]
-struct Pace {
-    not_before: Option<Instant>,
-}
-
-impl Pace {
-    fn ask<T>(&mut self, question: impl FnOnce() -> T) -> Option<T> {
-        let began = Instant::now();
-        self.not_before.is_none_or(|time| time <= began).then(|| {
-            let answer = question();
-            self.not_before = Some(began + began.elapsed() * REST_FACTOR);
-            answer
-        })
-    }
 }
 
 #[derive(Default)]
