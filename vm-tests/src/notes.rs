@@ -3,6 +3,7 @@
 use std::{
     env,
     io::{self, Write},
+    process::Command,
     thread,
     time::{Duration, Instant},
 };
@@ -36,9 +37,16 @@ fn announce(kind: &str, text: &str) {
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}{}", kernel_stacks());
         thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(2), PATIENCE / 3600));
     }
+}
+
+/// Where each thread of a FreeBSD guest is, as a rare hang may not come again.
+fn kernel_stacks() -> String {
+    let listing = cfg!(target_os = "freebsd").then(|| Command::new("procstat").arg("-ak").output());
+    let text = listing.and_then(Result::ok).map(|it| it.stdout).unwrap_or_default();
+    format!("\n{}", String::from_utf8_lossy(&text))
 }
 
 /// Whether the tests run as root.

@@ -28,7 +28,8 @@ fn wait_for<'r>(report: &'r Report, object: &str) -> &'r WaitGroup {
 /// The waiter's heaviest wait. On its way out of that, it can also meet a lock in the kernel.
 fn planted_wait(report: &Report) -> &WaitGroup {
     let waits = report.waits.iter().filter(|it| it.function.as_deref() == Some("wait_here"));
-    waits.max_by_key(|it| it.waiting_ns).unwrap()
+    let heaviest = waits.max_by_key(|it| it.waiting_ns);
+    heaviest.unwrap_or_else(|| panic!("{:#?}", (&report.notices, &report.warnings, &report.waits)))
 }
 
 #[track_caller]
