@@ -224,10 +224,16 @@ fn a_stack_deeper_than_the_copy_sits_under_one_truncated_root() {
         let thread = &text.process(deep.id()).threads[0];
         assert_eq!(thread.count(&["[truncated]"]), thread.total());
         let advice = text.paragraph("Truncated:").expect("a line on truncation");
-        let told = advice.lines().filter(|line| line.contains("deeper than")).map(|line| {
-            line.split(['(', ' ']).find_map(|word| word.parse::<u64>().ok()).expect(line)
-        });
-        assert_eq!(told.sum::<u64>(), stacks.total(), "{advice}");
+        let (mut told, mut all) = (0, 0);
+        for line in advice.lines().filter(|line| line.contains("deeper than")) {
+            let mut numbers = line.split(['(', ' ', ')']).filter_map(|it| it.parse::<u32>().ok());
+            let [count, of] = [(); 2].map(|()| numbers.next().expect(line));
+            let share = 100.0 * f64::from(count) / f64::from(of);
+            assert!(line.contains(&format!(" {share:.1}% of ")), "{line}");
+            (told, all) = (told + u64::from(count), all + u64::from(of));
+        }
+        assert_eq!(told, stacks.total(), "{advice}");
+        assert!(all <= thread.total(), "{advice}");
         assert_eq!(advice.contains("--stack-bytes"), cfg!(target_os = "freebsd"), "{advice}");
     }
 }

@@ -349,14 +349,14 @@ fn a_wait_that_ends_before_its_look_has_the_stack_of_its_own_switch() {
 #[test]
 fn among_many_switches_stacks_are_had_only_just_before_an_instant() {
     let mut run = Run::new();
-    let (mut is_on, mut wanted) = (true, 0);
+    let (mut is_on, mut first, mut later) = (true, 0, 0);
     for _ in 0..10_000 {
         run.after(0, PID, PID, Kind::SwitchIn);
         run.after(0, PID, PID, Kind::Leaving(left(SP, 0)));
         run.after(0, PID, PID, Kind::SwitchOut { preempted: false });
         is_on = run.tracker.decide_copying(run.now).unwrap_or(is_on);
         if is_on {
-            wanted += u64::from(run.tracker.round >= 20);
+            *(if run.tracker.round < 12 { &mut first } else { &mut later }) += 1;
             run.tracker.read_ahead();
             run.work(asleep);
         }
@@ -364,7 +364,9 @@ fn among_many_switches_stacks_are_had_only_just_before_an_instant() {
     }
     let run = run.finish();
     assert_eq!((run.waited, run.copied), (100, 100));
-    assert!((640..1120).contains(&wanted), "{wanted}");
+    // Of a round's 100 switches, at most 70 lie in a first lead, and about 10 in a later one.
+    assert!((12 * 60..12 * 70).contains(&first), "{first}");
+    assert!((88 * 8..88 * 14).contains(&later), "{later}");
 }
 
 #[test]
