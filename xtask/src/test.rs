@@ -114,7 +114,7 @@ impl Steps {
 
     fn skip(&mut self, name: &str, reason: &str) {
         if self.forbids_skips {
-            return self.fail(name, &format!("SAMPLE_NO_SKIP is set, but {reason}"));
+            return self.fail(name, &skip::refusal(reason));
         }
         self.summary.push(format!("SKIPPED  {name}: {reason}"));
     }

@@ -85,16 +85,17 @@ fn for_freebsd(arch: Arch, release: Release, out: &Path, checks: bool) -> Result
     if !checks {
         return Ok(false);
     }
+    // Whatever can be checked is, before a skip may end the run.
+    sets.iter().try_for_each(|sets| check::in_guest(sets, &package, &tarball))?;
     let has_pkg = pkg::check(&tree, arch, release, &repository)?;
     if !has_pkg {
         skip::announce("the check with pkg(8)", "this needs `pkg` on the PATH")?;
     }
-    match &sets {
-        Some(sets) => check::in_guest(sets, &package, &tarball)?,
-        None => skip::announce(
+    if sets.is_none() {
+        skip::announce(
             &format!("the check in a FreeBSD {release} {arch} guest"),
             &format!("this needs sets in {}", sets::release_folder(arch, release).display()),
-        )?,
+        )?;
     }
     Ok(has_pkg || sets.is_some())
 }
